@@ -1,0 +1,1 @@
+"""Data, scoring, the store and the gate. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Model families and the engine that runs them."""

@@ -1,0 +1,1 @@
+"""A pytest-style benchmark harness for audio-visual LLMs."""

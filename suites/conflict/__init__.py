@@ -1,0 +1,1 @@
+"""Does the model use both senses, and did that get worse?"""

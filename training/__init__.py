@@ -1,0 +1,1 @@
+"""Builds the LoRA variants that the suites evaluate."""
