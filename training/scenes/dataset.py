@@ -1,0 +1,46 @@
+"""Writes a folder of clips with their questions and sources."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from avconflict.training.scenes.labels import question_rows, source_row
+from avconflict.training.scenes.mp4 import encode_silent_video, write_with_sound
+from avconflict.training.scenes.pictures import FRAME_RATE, draw_frames
+from avconflict.training.scenes.plan import Clip, Picture, plan_clips
+from avconflict.training.scenes.sounds import SAMPLE_RATE, synthesize
+
+DEMO_SEED = 1
+TRAINING_SEED = 2
+
+
+def write_demo(folder: Path) -> None:
+    write_dataset(folder, scenes_per_class=8, seed=DEMO_SEED, conflicts=True)
+
+
+def write_dataset(folder: Path, *, scenes_per_class: int, seed: int, conflicts: bool) -> None:
+    """Write questions.json, sources.json and videos/<video_id>.mp4.
+
+    With conflicts, each scene also gets a twin that plays another class, and every wording has as many Yes as No.
+    Without them the one exception is the matching question, whose answer is then always Yes.
+    """
+    clips = plan_clips(scenes_per_class=scenes_per_class, seed=seed, conflicts=conflicts)
+    _write_videos(folder / "videos", clips)
+    _write_rows(folder / "questions.json", (row for clip in clips for row in question_rows(clip)))
+    _write_rows(folder / "sources.json", map(source_row, clips))
+
+
+def _write_videos(folder: Path, clips: list[Clip]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    clips_by_picture: dict[Picture, list[Clip]] = defaultdict(list)
+    for clip in clips:
+        clips_by_picture[clip.picture].append(clip)
+    for picture, twins in clips_by_picture.items():
+        silent_video = encode_silent_video(draw_frames(picture), FRAME_RATE)
+        for clip in twins:
+            write_with_sound(folder / f"{clip.video_id}.mp4", silent_video, synthesize(clip.sound), SAMPLE_RATE)
+
+
+def _write_rows(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
+    path.write_text("[\n" + ",\n".join(json.dumps(row) for row in rows) + "\n]\n", encoding="utf-8")
