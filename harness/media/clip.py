@@ -1,0 +1,84 @@
+"""A media file as a model sees and hears it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avconflict.harness.errors import InputError
+from avconflict.harness.media.decode import read_frames, read_frames_with_decord, read_sound
+from avconflict.harness.media.probe import AudioTrack, MediaError, VideoTrack, probe
+
+SAMPLE_RATE = 16_000
+READERS = {"pyav": read_frames, "decord": read_frames_with_decord}
+
+
+def even_picks(frames: int, count: int) -> list[int]:
+    """The middles of `count` equal stretches, rounded as VideoLLaMA2 does. They repeat if frames are few."""
+    return [round((frames - 1) / count * (i + 0.5) + 1e-6) for i in range(count)]
+
+
+class Clip:
+    """`mute` replaces the sound with silence, and `blank` the picture with black."""
+
+    def __init__(self, path: Path, *, mute: bool = False, blank: bool = False, reader: str = "pyav") -> None:
+        if reader not in READERS:
+            raise InputError(f"Unknown frame reader {reader!r}. Choose from: {', '.join(READERS)}")
+        self.path = path
+        self.mute = mute
+        self.blank = blank
+        self.reader = reader
+        self.info = probe(path)
+
+    def frames(self, indices: Sequence[int]) -> NDArray[np.uint8]:
+        """Upright RGB frames, [len(indices), height, width, 3]. Indices may repeat and come in any order."""
+        video = self._video
+        for index in indices:
+            if not 0 <= index < video.frames:
+                raise IndexError(f"{self.path}: no frame {index} among {video.frames}")
+        if self.blank:
+            return np.zeros((len(indices), video.height, video.width, 3), np.uint8)
+        return READERS[self.reader](self.path, video, indices)
+
+    def even_frames(self, count: int) -> NDArray[np.uint8]:
+        return self.frames(even_picks(self._video.frames, count))
+
+    def sound(self) -> NDArray[np.int16]:
+        """The whole track as 16 kHz mono, not padded if it starts late."""
+        if self.mute:
+            return np.zeros(self._samples, np.int16)
+        return read_sound(self.path, SAMPLE_RATE)
+
+    @property
+    def picture_key(self) -> str:
+        """Clips with equal keys give equal frames. Like `frames`, it raises if there is no video track."""
+        video = self._video
+        if self.blank:
+            return f"blank-{video.frames}x{video.height}x{video.width}"
+        return f"{self.reader}-{video.fingerprint}"
+
+    @property
+    def sound_key(self) -> str:
+        """Clips with equal keys give equal sound. Like `sound`, it raises if there is no track and no `mute`."""
+        return f"mute-{self._samples}" if self.mute else self._audio.fingerprint
+
+    @cached_property
+    def _samples(self) -> int:
+        if self.info.audio is None:
+            return round(self._video.seconds * SAMPLE_RATE)
+        # Only decoding gives the exact length, on which a model's number of audio tokens depends.
+        return len(read_sound(self.path, SAMPLE_RATE))
+
+    @property
+    def _video(self) -> VideoTrack:
+        if self.info.video is None:
+            raise MediaError(f"{self.path}: no video track")
+        return self.info.video
+
+    @property
+    def _audio(self) -> AudioTrack:
+        if self.info.audio is None:
+            raise MediaError(f"{self.path}: no audio track")
+        return self.info.audio

@@ -1,0 +1,156 @@
+"""Decodes chosen frames, or the whole sound, of a file that has been probed.
+
+Damage that a decoder notices is an error. Codecs carry no checksums, so altered bytes that still parse go unseen.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, dropwhile, groupby
+from pathlib import Path
+from typing import TypeVar
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from avconflict.harness.errors import InputError
+from avconflict.harness.media.container import MAX_SECONDS, MediaError, audio_stream, open_media, video_stream
+from avconflict.harness.media.tracks import VideoTrack
+
+Frame = TypeVar("Frame", av.VideoFrame, av.AudioFrame)
+
+
+def read_frames(path: Path, track: VideoTrack, indices: Sequence[int]) -> NDArray[np.uint8]:
+    pictures = np.empty((len(indices), track.height, track.width, 3), np.uint8)
+    missing = set(indices)
+    reformatter = VideoReformatter()
+    with open_media(path) as container:
+        stream = video_stream(container)
+        if stream is None:
+            raise MediaError(f"{path}: no video track")
+        find = _find_by_timestamp if track.pts else _find_by_counting
+        for index, frame in find(path, container, stream, track, sorted(missing)):
+            pictures[np.equal(indices, index)] = _upright_rgb(frame, track, reformatter)
+            missing.discard(index)
+    if missing:
+        raise MediaError(f"{path}: damaged (frame {min(missing)} is missing)")
+    return pictures
+
+
+def _find_by_timestamp(
+    path: Path, container: InputContainer, stream: av.VideoStream, track: VideoTrack, indices: list[int]
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    def keyframe_before(index: int) -> int:
+        return max(bisect_right(track.keyframes, track.pts[index], key=lambda keyframe: keyframe.pts) - 1, 0)
+
+    for number, group in groupby(indices, keyframe_before):
+        keyframe = track.keyframes[number]
+        wanted = {track.pts[index]: index for index in group}
+        if number > 0:
+            container.seek(max(keyframe.seek_to, track.keyframes[0].pts), stream=stream)
+        packets = _packets_between(container.demux(stream), keyframe.pts, set(wanted))
+        # Draining the decoder also checks the later frames that a picked B-frame was built from.
+        for frame in _intact(path, _decode(stream, chain(packets, [None]))):
+            if frame.pts in wanted:
+                yield wanted[frame.pts], frame
+
+
+def _packets_between(packets: Iterable[av.Packet], keyframe_pts: int, wanted: set[int]) -> Iterator[av.Packet]:
+    """From the keyframe, which a seek may land before, to the last wanted packet."""
+    for packet in dropwhile(lambda packet: packet.pts != keyframe_pts, packets):
+        if packet.size:
+            yield packet
+            wanted = wanted - {packet.pts}
+        if not wanted:
+            return
+
+
+def _find_by_counting(
+    path: Path, container: InputContainer, stream: av.VideoStream, track: VideoTrack, indices: list[int]
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    wanted = set(indices)
+    packets = dropwhile(lambda packet: not packet.is_keyframe, _filled(container.demux(stream)))
+    count = 0
+    # Decode to the end: only the total shows that no frame was dropped, shifting those after it.
+    for frame in _intact(path, _decode(stream, chain(packets, [None]))):
+        if count in wanted:
+            yield count, frame
+        count += 1
+    if count != track.frames:
+        raise MediaError(f"{path}: damaged ({count} of {track.frames} frames can be decoded)")
+
+
+def _filled(packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
+    """An empty packet would tell the decoder that the stream has ended."""
+    return (packet for packet in packets if packet.size)
+
+
+def _decode(stream: av.VideoStream, packets: Iterable[av.Packet | None]) -> Iterator[av.VideoFrame]:
+    return chain.from_iterable(map(stream.decode, packets))
+
+
+def _intact(path: Path, frames: Iterable[Frame]) -> Iterator[Frame]:
+    for frame in frames:
+        if frame.is_corrupt:
+            raise MediaError(f"{path}: damaged (a frame is corrupt)")
+        yield frame
+
+
+def _upright_rgb(frame: av.VideoFrame, track: VideoTrack, reformatter: VideoReformatter) -> NDArray[np.uint8]:
+    transpose, flip_rows, flip_columns = track.orientation
+    # A stream that changes size midway is scaled to its first size, as the ffmpeg program does.
+    width, height = (track.height, track.width) if transpose else (track.width, track.height)
+    rgb = np.asarray(reformatter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray(), np.uint8)
+    if transpose:
+        rgb = rgb.swapaxes(0, 1)
+    return rgb[:: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
+
+
+def read_frames_with_decord(path: Path, track: VideoTrack, indices: Sequence[int]) -> NDArray[np.uint8]:
+    try:
+        import decord
+    except ImportError as error:
+        raise InputError("The decord reader is not installed. Run: pip install avconflict[decord]") from error
+    # decord conceals damage, or hangs on it, so PyAV goes over the same frames first.
+    expected = read_frames(path, track, indices)
+    if len(indices) == 0:
+        return expected
+    try:
+        reader = decord.VideoReader(str(path.absolute()), num_threads=1)
+        if len(reader) != track.frames:
+            raise MediaError(f"{path}: decord finds {len(reader)} frames where {track.frames} are shown")
+        pictures = reader.get_batch(list(indices)).asnumpy()
+    except (decord.DECORDError, RuntimeError) as error:
+        raise MediaError(f"{path}: decord cannot read it") from error
+    if pictures.shape != expected.shape:
+        raise MediaError(f"{path}: decord gives frames of another size than {track.width}x{track.height}")
+    return pictures
+
+
+def read_sound(path: Path, rate: int) -> NDArray[np.int16]:
+    chunks = []
+    samples = 0
+    with open_media(path) as container:
+        stream = audio_stream(container)
+        if stream is None:
+            raise MediaError(f"{path}: no audio track")
+        packets = chain(_filled(container.demux(stream)), [None])
+        for frame in _to_mono(_intact(path, chain.from_iterable(map(stream.decode, packets))), rate):
+            chunks.append(frame.to_ndarray()[0])
+            samples += frame.samples
+            # Timestamps can understate the length. The extra second is for encoder padding.
+            if samples > (MAX_SECONDS + 1) * rate:
+                raise MediaError(f"{path}: the sound is longer than the limit of {MAX_SECONDS:,} s")
+    if not chunks:
+        raise MediaError(f"{path}: damaged (the audio track has no samples)")
+    return np.concatenate(chunks, dtype=np.int16)
+
+
+def _to_mono(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[av.AudioFrame]:
+    # Broadcasts switch between stereo and 5.1, and a resampler takes only one kind of input.
+    for _, run in groupby(frames, lambda frame: (frame.format.name, frame.layout.name, frame.sample_rate)):
+        resampler = av.AudioResampler("s16", "mono", rate, threads=1)
+        for frame in chain(run, [None]):
+            yield from resampler.resample(frame)

@@ -1,0 +1,122 @@
+"""Checks a media file and describes it, in one pass over its packets."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+
+from avconflict.harness.media.container import (
+    MAX_PACKETS,
+    MAX_PIXELS,
+    MAX_SECONDS,
+    MediaError,
+    audio_stream,
+    open_media,
+    video_stream,
+)
+from avconflict.harness.media.tracks import AudioScan, AudioTrack, VideoScan, VideoTrack
+
+__all__ = ["AudioTrack", "MediaError", "MediaInfo", "VideoTrack", "probe"]
+
+# Encoder padding and rounding move the ends of a track by less than this.
+SLACK_SECONDS = 0.25
+# MP4 is checked against its index. Other formats' lengths are measured or guessed from what is there.
+FORMATS_THAT_STATE_THEIR_LENGTH = {"matroska,webm", "flv", "flac"}
+
+
+@dataclass(frozen=True)
+class MediaInfo:
+    video: VideoTrack | None
+    audio: AudioTrack | None
+    notes: tuple[str, ...]
+
+
+def probe(path: Path) -> MediaInfo:
+    """Raises MediaError if the file is missing, empty, not media, truncated or past the limits."""
+    with open_media(path) as container:
+        picture, sound = video_stream(container), audio_stream(container)
+        _check_header(path, container, picture, sound)
+        video_scan = VideoScan(picture) if picture else None
+        audio_scan = AudioScan(sound) if sound else None
+        scans = {scan.stream.index: scan for scan in (video_scan, audio_scan) if scan}
+        for packet in _whole_packets(path, container):
+            if scan := scans.get(packet.stream_index):
+                scan.add(packet)
+        video = video_scan.track() if video_scan else None
+        audio = audio_scan.track(video_scan.starts_at if video_scan else None) if audio_scan else None
+    if picture and not video:
+        raise MediaError(f"{path}: damaged (the video track has no frame that can be decoded)")
+    if not video and not audio:
+        raise MediaError(f"{path}: no video or audio track")
+    _check_length(path, max(track.seconds for track in (video, audio) if track))
+    return MediaInfo(video, audio, tuple(_notes(video, audio)))
+
+
+def _check_header(
+    path: Path, container: InputContainer, picture: av.VideoStream | None, sound: av.AudioStream | None
+) -> None:
+    _check_length(path, (container.duration or 0) / av.time_base)
+    size = path.stat().st_size
+    for stream in filter(None, (picture, sound)):
+        if stream.codec_context is None:
+            raise MediaError(f"{path}: no decoder for its {stream.type} track")
+        if any(entry.pos + entry.size > size for entry in stream.index_entries[-1:]):
+            raise MediaError(f"{path}: truncated (its index points past the end of the file)")
+    if picture and picture.width * picture.height > MAX_PIXELS:
+        raise MediaError(f"{path}: {picture.width}x{picture.height} is past the limit of {MAX_PIXELS:,} pixels")
+
+
+def _check_length(path: Path, seconds: float) -> None:
+    if seconds > MAX_SECONDS:
+        raise MediaError(f"{path}: {seconds:,.0f} s is longer than the limit of {MAX_SECONDS:,} s")
+
+
+def _whole_packets(path: Path, container: InputContainer) -> Iterator[av.Packet]:
+    """Every packet; raises if one is cut short or they end before the header says."""
+    end = 0.0
+    unread = Counter[int]()
+    if container.format.name == "avi":  # Its demuxer steps over damage without a word.
+        unread.update({stream.index: len(stream.index_entries) for stream in container.streams.video})
+    for count, packet in enumerate(container.demux()):
+        if count > MAX_PACKETS:
+            raise MediaError(f"{path}: more than the limit of {MAX_PACKETS:,} packets")
+        if packet.is_corrupt:
+            raise MediaError(f"{path}: truncated or damaged (a packet is incomplete)")
+        if packet.pts is not None:
+            end = max(end, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
+        if packet.size:
+            unread[packet.stream_index] -= 1
+            yield packet
+    if any(packets > 0 for packets in unread.values()):
+        raise MediaError(f"{path}: damaged (frames that its index lists are missing)")
+    stated = (container.duration or 0) / av.time_base
+    if container.format.name in FORMATS_THAT_STATE_THEIR_LENGTH and end < stated - SLACK_SECONDS:
+        raise MediaError(f"{path}: truncated (it ends after {end:.1f} of {stated:.1f} s)")
+
+
+def _notes(video: VideoTrack | None, audio: AudioTrack | None) -> Iterator[str]:
+    if not video:
+        yield "there is no video track"
+    elif _rate_varies(video):
+        yield "the frame rate varies"
+    if not audio:
+        yield "there is no audio track"
+    if video and audio:
+        if audio.starts_at > SLACK_SECONDS:
+            yield "the sound starts late"
+        if audio.starts_at < -SLACK_SECONDS:
+            yield "the sound starts early"
+        if audio.starts_at + audio.seconds < video.seconds - SLACK_SECONDS:
+            yield "the sound is shorter than the picture"
+        if audio.starts_at + audio.seconds > video.seconds + SLACK_SECONDS:
+            yield "the sound is longer than the picture"
+
+
+def _rate_varies(video: VideoTrack) -> bool:
+    # Timestamps rounded to milliseconds make even a steady rate jitter a little.
+    gaps = [later - earlier for earlier, later in pairwise(video.times)]
+    return bool(gaps) and max(gaps) > 1.5 * min(gaps)
