@@ -1,0 +1,98 @@
+"""Works out what a built-in name, a hub id or a folder holds, without torch."""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import avconflict
+from avconflict.harness.errors import InputError
+from avconflict.harness.files import digest, read_json_object
+from avconflict.harness.hub import locate, model_files
+from avconflict.harness.variants import ADAPTER_CONFIG_FILE, CONNECTOR_FILE, RECORD_FILE, read_record
+
+PACKAGE_FOLDER = Path(avconflict.__file__).parent
+MODELS_FOLDER = PACKAGE_FOLDER / "models"
+BUILT_IN = ("mini", "mini-actc", "mini-tati", "mini-amd")
+
+
+@dataclass(frozen=True)
+class Base:
+    """What a replica loads once, however many variants run on it."""
+
+    source: str
+    """As the user or the variant names it."""
+    family: str
+    hears: bool = True
+    folders: tuple[tuple[str, Path], ...] = ()
+    """Its own folder, under "", and those of the parts that its config names."""
+    runner: str = "avconflict.models.runner:run"
+
+    def folder(self, part: str = "") -> Path:
+        return dict(self.folders)[part]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    base: Base
+    variant: Path | None = None
+    """A training output folder or a peft adapter."""
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file that can change an answer."""
+        folders = [folder for _, folder in self.base.folders] + ([self.variant] if self.variant else [])
+        return [path for folder in folders for path in model_files(folder)]
+
+    @property
+    def tower_files(self) -> list[Path]:
+        """Those of `files` that can change what the frozen towers give."""
+        return [path for path in Checkpoint(self.base).files if path.name not in (CONNECTOR_FILE, RECORD_FILE)]
+
+    def fingerprint(self, digests: Mapping[Path, str]) -> str:
+        """The same wherever the files are kept."""
+        if unreadable := [path for path in self.files if path not in digests]:
+            raise InputError(f"{unreadable[0]}: cannot be read")
+        return digest([(path.name, digests[path]) for path in self.files])[:16]
+
+
+def families() -> list[str]:
+    """Each family is one module, named after the `model_type` in its config."""
+    return [module.name for module in pkgutil.iter_modules([str(MODELS_FOLDER / "families")])]
+
+
+def find_checkpoint(source: str) -> Checkpoint:
+    folder = _folder(source)
+    if not (folder / ADAPTER_CONFIG_FILE).exists():
+        return Checkpoint(_base(source, folder))
+    record = read_record(folder)
+    base = record.base if record else read_json_object(folder / ADAPTER_CONFIG_FILE).get("base_model_name_or_path")
+    if not isinstance(base, str) or not base:
+        raise InputError(f"{folder / ADAPTER_CONFIG_FILE}: `base_model_name_or_path` does not name the base model")
+    try:
+        return Checkpoint(_base(base, _folder(base)), folder)
+    except InputError as error:
+        named_in = folder / (RECORD_FILE if record else ADAPTER_CONFIG_FILE)
+        raise InputError(f"{named_in}: its base model cannot be used: {error}") from None
+
+
+def _folder(source: str) -> Path:
+    return (MODELS_FOLDER / "weights" / source).resolve() if source in BUILT_IN else locate(source)
+
+
+def _base(source: str, folder: Path) -> Base:
+    config_file = folder / "config.json"
+    if not config_file.exists():
+        raise InputError(f"{folder}: not a model or a finished training run: no config.json or {ADAPTER_CONFIG_FILE}")
+    config = read_json_object(config_file)
+    family = config.get("model_type")
+    if family not in families():
+        raise InputError(f"{config_file}: unknown architecture {family!r}; supported: {', '.join(families())}")
+    parts = [(part, locate(name, relative_to=folder)) for part, name in config.get("parts", {}).items()]
+    is_local = source not in BUILT_IN and Path(source).expanduser().is_dir()
+    return Base(str(folder) if is_local else source, family, _hears(config), (("", folder), *parts))
+
+
+def _hears(config: dict[str, Any]) -> bool:
+    return "audio" in config.get("parts", {})

@@ -1,0 +1,76 @@
+"""Which devices to run on, found without torch so that a fully cached run never imports it."""
+
+import ctypes
+import os
+import platform
+import sys
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from avconflict.harness.errors import InputError
+
+DTYPES = ("float32", "bfloat16", "float16")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one replica runs."""
+
+    devices: tuple[str, ...]
+    """More than one when a model is spread over GPUs."""
+    threads: int
+
+    @property
+    def kind(self) -> str:
+        return self.devices[0].partition(":")[0]
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def cuda_count() -> int:
+    """The GPUs that torch will see. The driver applies CUDA_VISIBLE_DEVICES itself."""
+    if version("torch").endswith("+cpu"):
+        return 0
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int(0)
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return 0 if failed else count.value
+
+
+def has_mps() -> bool:
+    return sys.platform == "darwin" and platform.machine() == "arm64"
+
+
+def place_replicas(devices: str | None) -> list[Placement]:
+    """One replica per entry of a list such as `cpu`, `0,1` or `0+1,2+3`; by default, one per device."""
+    if devices:
+        groups = [tuple(_device(name) for name in entry.split("+")) for entry in devices.split(",")]
+    else:
+        groups = [(f"cuda:{index}",) for index in range(cuda_count())] or [("mps" if has_mps() else "cpu",)]
+    placements = [Placement(group, max(1, core_count() // len(groups))) for group in groups]
+    if len({device.partition(":")[0] for group in groups for device in group}) > 1:
+        raise InputError(f"devices {devices!r} are of different kinds, whose answers could differ; use one kind")
+    return placements[: core_count()] if placements[0].kind == "cpu" else placements
+
+
+def choose_dtype(dtype: str | None, kind: str) -> str:
+    if dtype is None:
+        return "float32" if kind == "cpu" else "bfloat16"
+    if dtype not in DTYPES:
+        raise InputError(f"unknown dtype {dtype!r}; choose from {', '.join(DTYPES)}")
+    return dtype
+
+
+def _device(name: str) -> str:
+    name = name.strip().lower()
+    if name == "cpu" or (name == "mps" and has_mps()):
+        return name
+    index = "0" if name == "cuda" else name.removeprefix("cuda:")
+    if index.isdecimal() and int(index) < cuda_count():
+        return f"cuda:{int(index)}"
+    raise InputError(f"no device {name!r} here: {cuda_count()} CUDA devices are visible, numbered from 0")

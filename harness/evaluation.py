@@ -1,0 +1,126 @@
+"""From what the selected tests need, to scored runs."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from avconflict.harness.answering import Answerer, Ask
+from avconflict.harness.checkpoints import Checkpoint, find_checkpoint
+from avconflict.harness.datasets import Dataset
+from avconflict.harness.decoders import Decoder
+from avconflict.harness.items import Item
+from avconflict.harness.jobs import Answer, Failure, Work
+from avconflict.harness.metrics import count, score, score_gaps
+from avconflict.harness.options import Options
+from avconflict.harness.predictions import match_predictions
+from avconflict.harness.questions import ALL, Question
+from avconflict.harness.runs import Run
+from avconflict.harness.specs import CONTROLS, PREDICTIONS, ModelSpec
+from avconflict.harness.store import cache_folder, open_store
+from avconflict.harness.variants import clip_mark, read_record
+
+Replies = Mapping[str, Answer | Failure]
+
+
+@dataclass(frozen=True)
+class Need:
+    model: ModelSpec
+    dataset: Dataset
+    decoder: Decoder
+    slices: frozenset[str]
+
+    @property
+    def questions(self) -> list[Question]:
+        wanted = {question.id: question for name in self.slices for question in self.dataset.slices[name]}
+        return [wanted[key] for key in sorted(wanted)]
+
+
+def evaluate(needs: Sequence[Need], options: Options) -> tuple[list[Run], Work]:
+    # Fixed answers first: a mistake in a predictions file should not wait for a model.
+    runs = {index: _read_off(need, options) for index, need in enumerate(needs) if need.model.has_fixed_answers}
+    inferred = {index: need for index, need in enumerate(needs) if index not in runs}
+    work = Work()
+    if inferred:
+        inferred_runs, work = _infer(list(inferred.values()), options)
+        runs |= zip(inferred, inferred_runs, strict=True)
+    return [runs[index] for index in range(len(needs))], work
+
+
+def _read_off(need: Need, options: Options) -> Run:
+    source = need.model.source
+    if source in CONTROLS:
+        replies: Replies = {question.id: Answer(CONTROLS[source]) for question in need.questions}
+        return build_run(need, replies, {"family": source})
+    replies = match_predictions(
+        Path(source.removeprefix(PREDICTIONS)), need.dataset.questions, options.prompting.suffix
+    )
+    return build_run(need, replies, {"family": "predictions"})
+
+
+def _infer(needs: Sequence[Need], options: Options) -> tuple[list[Run], Work]:
+    with open_store(cache_folder(options.cache)) as store:
+        answerer = Answerer(store, options.inputs, options.devices, options.dtype)
+        checkpoints = {source: find_checkpoint(source) for source in dict.fromkeys(need.model.source for need in needs)}
+        asks = [_asks(need, checkpoints[need.model.source], options) for need in needs]
+        replies = iter(answerer.answer([ask for by_id in asks for ask in by_id.values()]))
+        runs = []
+        for need, by_id in zip(needs, asks, strict=True):
+            checkpoint = checkpoints[need.model.source]
+            provenance = answerer.provenance(checkpoint, need.decoder) | asdict(options.prompting)
+            notes = _clip_notes(checkpoint, {ask.clip for ask in by_id.values()}, answerer)
+            runs.append(build_run(need, {key: next(replies) for key in by_id}, provenance, notes))
+    return runs, answerer.work
+
+
+def _asks(need: Need, checkpoint: Checkpoint, options: Options) -> dict[str, Ask]:
+    return {
+        question.id: Ask(
+            checkpoint,
+            need.decoder,
+            need.dataset.clip_path(question.video),
+            options.prompting.prompt(question.text, yes_no=question.is_yes_no),
+        )
+        for question in need.questions
+    }
+
+
+def _clip_notes(checkpoint: Checkpoint, clips: set[Path], answerer: Answerer) -> list[str]:
+    record = read_record(checkpoint.variant or checkpoint.base.folder()) if checkpoint.base.folders else None
+    trained_on = set(record.trained_on if record else ())
+    seen = sum(clip_mark(answerer.digests[clip]) in trained_on for clip in clips)
+    notes = [f"it was trained on {seen:,} of these {len(clips):,} clips, which flatters its scores"] if seen else []
+    oddities = Counter(note for clip in clips for note in answerer.clips[clip].notes)
+    return notes + [f"in {oddities[note]:,} of {len(clips):,} clips {note}" for note in sorted(oddities)]
+
+
+def build_run(need: Need, replies: Replies, provenance: dict[str, Any], notes: Sequence[str] = ()) -> Run:
+    items = {question.id: _item(question, replies[question.id]) for question in need.questions}
+    answered = {key for key, item in items.items() if item.answer is not None}
+    # A slice with a question missing has no score: its denominator must not shrink.
+    slices = {
+        name: [items[question.id] for question in questions]
+        for name, questions in need.dataset.slices.items()
+        if all(question.id in answered for question in questions)
+    }
+    metrics = {name: score(members) for name, members in slices.items()}
+    if ALL in slices:
+        metrics[ALL] |= score_gaps(slices[ALL])
+    yes_no = sum(question.is_yes_no for question in need.dataset.questions)
+    return Run(
+        model=need.model.name,
+        dataset=need.dataset.name,
+        decoder=str(need.decoder),
+        provenance={"questions": need.dataset.fingerprint, "yes_no_questions": yes_no} | provenance,
+        notes=list(notes),
+        counts={name: count(members) for name, members in slices.items()},
+        metrics=metrics,
+        items=items,
+    )
+
+
+def _item(question: Question, reply: Answer | Failure) -> Item:
+    if isinstance(reply, Failure):
+        return Item(**vars(question), error=reply.cause)
+    return Item(**vars(question), answer=reply.text, truncated=reply.truncated, input_tokens=reply.input_tokens or None)

@@ -1,0 +1,29 @@
+"""A question with its answer."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from avconflict.harness.questions import Question
+from avconflict.harness.reading import is_exact, parse
+
+
+@dataclass(frozen=True)
+class Item(Question):
+    answer: str | None = None
+    error: str | None = None
+    """Why there is no answer."""
+    truncated: bool = False
+    input_tokens: dict[str, int] | None = None
+
+    @cached_property
+    def reading(self) -> str | None:
+        """`Yes`, `No`, or None if the answer does not parse."""
+        return parse(self.answer or "")
+
+    @cached_property
+    def is_exact(self) -> bool:
+        return is_exact(self.answer or "")
+
+    @property
+    def is_right(self) -> bool:
+        return self.reading == self.label

@@ -1,0 +1,87 @@
+"""The plain data that the driver and its replicas exchange."""
+
+from dataclasses import astuple, dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+
+from avconflict.harness.checkpoints import Base, Checkpoint
+from avconflict.harness.decoders import Decoder
+from avconflict.harness.devices import Placement
+from avconflict.harness.settings import Inputs, Prompt
+
+# Part of every answer's key. Raise it with any change to our code that can change an answer.
+ENGINE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Request:
+    """One question for one model and decoder."""
+
+    key: str
+    checkpoint: Checkpoint
+    decoder: Decoder
+    prompt: Prompt
+
+
+@dataclass(frozen=True)
+class ClipRequests:
+    path: Path
+    requests: tuple[Request, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A few clips with all their questions, for models on one base."""
+
+    clips: tuple[ClipRequests, ...]
+    inputs: Inputs
+    dtype: str
+    top: int = 0
+    """How many of the best tokens to report at each step."""
+
+    @property
+    def base(self) -> Base:
+        return self.clips[0].requests[0].checkpoint.base
+
+
+@dataclass
+class Answer:
+    text: str
+    tokens: list[int] = field(default_factory=list)
+    truncated: bool = False
+    input_tokens: dict[str, int] = field(default_factory=dict)
+    """Tokens read per modality: the proof that the sound arrived."""
+    top: list[list[tuple[int, float]]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a question has no answer. Never stored."""
+
+    cause: str
+
+
+@dataclass
+class Work:
+    answered: int = 0
+    cached: int = 0
+    clips_encoded: int = 0
+    tokens_prefilled: int = 0
+    model_loads: int = 0
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass
+class Outcome:
+    """A job's result: an answer or a failure under each request's key."""
+
+    replies: dict[str, Answer | Failure] = field(default_factory=dict)
+    work: Work = field(default_factory=Work)
+
+
+def run_job(job: Job, placement: Placement) -> Outcome:
+    """Runs in a replica, the only kind of process that imports the models and torch."""
+    outcome: Outcome = resolve_name(job.base.runner)(job, placement)
+    return outcome

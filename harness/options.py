@@ -1,0 +1,52 @@
+"""All that a user chose for a run of the suites, checked and parsed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from avconflict.harness.datasets import Dataset
+from avconflict.harness.decoders import Decoder
+from avconflict.harness.errors import InputError
+from avconflict.harness.questions import ALL
+from avconflict.harness.settings import Inputs, Prompting, Strictness
+from avconflict.harness.specs import PREDICTIONS, ModelSpec
+
+
+@dataclass(frozen=True)
+class Options:
+    models: Sequence[ModelSpec]
+    datasets: Sequence[Dataset]
+    decoders: Sequence[Decoder]
+    inputs: Inputs
+    prompting: Prompting
+    strictness: Strictness
+    baselines: Sequence[Path]
+    """Searched in order. Updates go to the first."""
+    update: bool
+    json: Path | None
+    cache: Path | None
+    devices: str | None
+    dtype: str | None
+
+    def __post_init__(self) -> None:
+        _refuse_shared_names("models", [model.name for model in self.models])
+        _refuse_shared_names("data sets", [dataset.name for dataset in self.datasets])
+        for dataset in self.datasets:
+            if ALL not in dataset.slices:
+                raise InputError(f"{dataset.path}: no question has the label Yes or No")
+        for model in self.models:
+            if model.source.startswith(PREDICTIONS) and self.inputs != Inputs():
+                raise InputError(f"{model.name}: its answers are already made, so input settings cannot change them")
+        if all(model.has_fixed_answers for model in self.models) and list(self.decoders) != [Decoder()]:
+            raise InputError(f"{self.models[0].name}: its answers are already made, so a decoder cannot change them")
+
+    def decoders_for(self, model: ModelSpec) -> Sequence[Decoder]:
+        return [Decoder()] if model.has_fixed_answers else self.decoders
+
+
+def _refuse_shared_names(what: str, names: Sequence[str]) -> None:
+    # Without regard to case, since names become file names.
+    folded = [name.casefold() for name in names]
+    for name in names:
+        if folded.count(name.casefold()) > 1:
+            raise InputError(f"two {what} are both called {name!r}; name each with NAME=...")

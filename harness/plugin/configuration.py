@@ -1,0 +1,86 @@
+"""From pytest's flags and ini keys to Options."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pytest
+
+from avconflict.harness.checkpoints import BUILT_IN, PACKAGE_FOLDER
+from avconflict.harness.datasets import DEMO, Dataset, load_dataset
+from avconflict.harness.declarations import ini_key
+from avconflict.harness.decoders import parse_decoder
+from avconflict.harness.errors import InputError
+from avconflict.harness.options import Options
+from avconflict.harness.settings import Inputs, Prompting, Strictness
+from avconflict.harness.specs import parse_model, split_name
+
+Number = TypeVar("Number", int, float)
+
+
+def read_options(config: pytest.Config) -> Options:
+    given = _Given(config)
+    baselines = given.path("baselines")
+    return Options(
+        models=[parse_model(text, given.folder("model")) for text in dict.fromkeys(given["model"] or BUILT_IN)],
+        datasets=[_dataset(text, given) for text in dict.fromkeys(given["data"] or [DEMO])],
+        decoders=list(dict.fromkeys(map(parse_decoder, given["decoder"] or ["greedy"]))),
+        inputs=Inputs(
+            given["system-prompt"],
+            given.number("frames", int),
+            given["reader"] or "pyav",
+            given["mute"],
+            given["blank"],
+        ),
+        prompting=Prompting(**_set_only(suffix=given["suffix"], max_new_tokens=given.number("max-new-tokens", int))),
+        strictness=Strictness(**_set_only(tolerance=given.number("tolerance", float), exact=given["exact"])),
+        baselines=[baselines] if baselines else [config.rootpath / "baselines", PACKAGE_FOLDER / "baselines"],
+        update=given["update"],
+        json=given.path("json"),
+        cache=given.path("cache"),
+        devices=given["devices"],
+        dtype=given["dtype"],
+    )
+
+
+class _Given:
+    """A flag wins over its ini key. Paths in an ini file start at that file."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def __getitem__(self, name: str) -> Any:
+        flag = self._config.getoption(ini_key(name))
+        try:
+            return self._config.getini(ini_key(name)) if flag is None else flag
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{ini_key(name)}: {error}") from None
+
+    def folder(self, name: str) -> Path:
+        from_ini = self._config.getoption(ini_key(name)) is None and self._config.inipath
+        return from_ini.parent if from_ini else self._config.invocation_params.dir
+
+    def path(self, name: str) -> Path | None:
+        return self.folder(name) / Path(self[name]).expanduser() if self[name] else None
+
+    def number(self, name: str, kind: Callable[[str], Number]) -> Number | None:
+        try:
+            return None if self[name] is None else kind(self[name])
+        except ValueError:
+            raise InputError(
+                f"--av-{name} must be a {'whole ' if kind is int else ''}number, not {self[name]!r}"
+            ) from None
+
+
+def _dataset(text: str, given: _Given) -> Dataset:
+    limit = given.number("limit", int)
+    if limit is not None and limit < 1:
+        raise InputError(f"--av-limit must be at least 1, not {limit}")
+    name, source = split_name(text, given.folder("data"))
+    if source != DEMO:
+        source = str(given.folder("data") / Path(source).expanduser())
+    return load_dataset(source, name, given.path("videos"), limit)
+
+
+def _set_only(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}

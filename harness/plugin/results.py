@@ -1,0 +1,40 @@
+"""What the driver works out and the tests read."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from avconflict.harness.baselines import Verdict
+from avconflict.harness.items import Item
+from avconflict.harness.metrics import Estimate
+from avconflict.harness.runs import Run
+
+
+class Judged(BaseModel):
+    run: Run
+    verdict: Verdict
+    reporter: str | None
+    """The one test that fails with the verdict's problem. Others that it stands in the way of are skipped."""
+
+
+@dataclass(frozen=True, repr=False)
+class SliceResult:
+    """A slice's items and counts, with each metric as an attribute."""
+
+    name: str
+    items: list[Item]
+    counts: dict[str, int]
+    metrics: dict[str, Estimate]
+
+    def __getattr__(self, metric: str) -> Estimate:
+        metrics: dict[str, Estimate] = self.__dict__.get("metrics", {})
+        if metric not in metrics:
+            raise AttributeError(f"this slice has no metric {metric!r}; it has {', '.join(metrics)}")
+        return metrics[metric]
+
+    def __repr__(self) -> str:
+        return f"<slice {self.name!r}, n = {len(self.items)}>"
+
+
+def slice_result(run: Run, name: str) -> SliceResult:
+    return SliceResult(name, run.slices.get(name, []), run.counts.get(name, {}), run.metrics.get(name, {}))

@@ -1,0 +1,95 @@
+"""Plan, fill, read: one process's state in a pytest run that uses our fixtures.
+
+Under xdist only workers collect and only the controller has the terminal. So workers leave their plan in
+a folder, and the controller leaves the judged runs there before any test starts.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from avconflict.harness.errors import InputError
+from avconflict.harness.files import digest, write_text
+from avconflict.harness.options import Options
+from avconflict.harness.plugin import cases
+from avconflict.harness.plugin.cases import Case, PlannedTest
+from avconflict.harness.plugin.configuration import read_options
+from avconflict.harness.plugin.results import Judged
+from avconflict.harness.report.text import plain_lines
+
+PLAN_FILE = "plan.json"
+
+
+class Plan(BaseModel):
+    tests: list[PlannedTest] = []
+    error: str | None = None
+
+
+class Session:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self.plan = Plan()
+        self.shared_folder: Path | None = None
+        self._judged: dict[tuple[str, str, str], Judged] = {}
+
+    @cached_property
+    def options(self) -> Options:
+        return read_options(self._config)
+
+    def parametrize(self, metafunc: pytest.Metafunc) -> None:
+        """Bad input is kept for later: raised here, it would be reported once per file and worker."""
+        try:
+            if not self.plan.error:
+                cases.parametrize(metafunc, self.options)
+        except InputError as error:
+            self.plan.error = str(error)
+
+    def select(self, items: Sequence[pytest.Item]) -> None:
+        self.plan.tests = cases.plan(items)
+
+    def share_plan(self, folder: Path) -> None:
+        self.shared_folder = folder
+        folder.mkdir(mode=0o700, exist_ok=True)
+        write_text(folder / PLAN_FILE, self.plan.model_dump_json())
+
+    def adopt_plan(self, folder: Path) -> None:
+        self.shared_folder = folder
+        self.plan = Plan.model_validate_json((folder / PLAN_FILE).read_bytes())
+
+    def fill(self) -> None:
+        from avconflict.harness.plugin.driver import Driver
+
+        try:
+            if self.plan.error:
+                raise InputError(self.plan.error)
+            if not self.plan.tests or self._config.option.collectonly:
+                return
+            driver = Driver(self.options, self.plan.tests)
+            for judged in driver.judged:
+                self._judged[judged.run.key] = judged
+                if self.shared_folder:
+                    write_text(self.shared_folder / digest(judged.run.key), judged.model_dump_json())
+        except InputError as error:
+            raise pytest.UsageError(plain_lines(str(error))) from None
+        self._config.pluginmanager.register(driver)
+
+    def judged(self, case: Case) -> Judged:
+        if case.run_key not in self._judged:
+            assert self.shared_folder is not None
+            content = (self.shared_folder / digest(case.run_key)).read_bytes()
+            self._judged[case.run_key] = Judged.model_validate_json(content)
+        return self._judged[case.run_key]
+
+    def stop_if_blocked(self, item: pytest.Item) -> None:
+        """A missing baseline or answer is one failure, not one per test."""
+        case = cases.case_of(item)
+        if case is None:
+            return
+        judged = self.judged(case)
+        if judged.verdict.problem and (case.metric or judged.run.unanswered):
+            if item.nodeid == judged.reporter:
+                pytest.fail(plain_lines(judged.verdict.problem), pytrace=False)
+            pytest.skip(f"cannot be judged; see {judged.reporter}")

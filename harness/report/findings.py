@@ -1,0 +1,86 @@
+"""Says in plain words what the tables could be misread as showing."""
+
+from collections.abc import Iterator, Sequence
+
+from avconflict.harness.gate import ALPHA, Comparison
+from avconflict.harness.paired import Answers, PairedChange
+from avconflict.harness.questions import ALL, CONDITIONS, MATCHING_TASK
+from avconflict.harness.report.tables import label
+from avconflict.harness.report.text import percent, plain
+from avconflict.harness.runs import Run
+
+SKEWED_FROM = 0.7
+BIAS_SHIFT_FROM = 0.02
+
+
+def findings(runs: Sequence[Run]) -> Iterator[str]:
+    """For the runs of one data set."""
+    yield from _skew(runs)
+    for run in runs:
+        yield from (f"{label(run)}: {plain(note)}." for note in [*_chance(run), *_form(run), *run.notes])
+    for run in runs[1:]:
+        yield from _bias_between(runs[0], run)
+
+
+def bias_against_baseline(comparison: Comparison) -> Iterator[str]:
+    """For the widest slice in which it happened."""
+    for shift in comparison.regressions:
+        accuracy = comparison.change(shift.slice, "accuracy")
+        if shift.metric == "yes_rate" and shift.p <= ALPHA and accuracy.low <= 0 <= accuracy.high:
+            yield f"On {plain(shift.slice)}, " + _bias_moved(shift.old, shift.new, accuracy.old, accuracy.new)
+            return
+
+
+def _skew(runs: Sequence[Run]) -> Iterator[str]:
+    counts = {name: counts for run in runs for name, counts in run.counts.items()}
+    skewed = []
+    for name, count in counts.items():
+        share_yes = count["truth_yes"] / count["n"]
+        # The matching label is what defines a condition, so its two halves have one label by construction.
+        if max(share_yes, 1 - share_yes) >= SKEWED_FROM and not name.startswith(f"{MATCHING_TASK}/"):
+            skewed.append(
+                f"{plain(name)} is {percent(max(share_yes, 1 - share_yes))} {'Yes' if share_yes > 0.5 else 'No'}"
+            )
+    if skewed:
+        yield f"Labels are skewed, so a bias alone can score well or badly: {'; '.join(skewed)}."
+
+
+def _chance(run: Run) -> Iterator[str]:
+    tasks = sorted({item.task for item in run.items.values()})
+    whole = [ALL, *tasks] if ALL in run.metrics else list(run.metrics)
+    at_chance: list[str] = []
+    below: list[str] = []
+    for name in whole:
+        balanced = run.metrics.get(name, {}).get("balanced_accuracy")
+        if balanced and balanced.low is not None and balanced.high is not None and balanced.low <= 0.5:
+            where = {ALL: "overall"}.get(name, f"under {name}" if name in CONDITIONS else f"on {name}")
+            (at_chance if balanced.high >= 0.5 else below).append(f"{where} ({percent(balanced.value)})")
+    if at_chance:
+        yield f"balanced accuracy is at chance {', '.join(at_chance)}"
+    if below:
+        yield f"balanced accuracy is below chance {', '.join(below)}"
+
+
+def _form(run: Run) -> Iterator[str]:
+    answered = [item for item in run.items.values() if item.answer is not None]
+    if unparsed := [item for item in answered if item.reading is None]:
+        cut = sum(item.truncated for item in unparsed)
+        yield f"{len(unparsed):,} of {len(answered):,} answers do not begin with yes or no, and count as wrong" + (
+            f"; {cut:,} of them stopped at the token limit" if cut else ""
+        )
+
+
+def _bias_between(first: Run, run: Run) -> Iterator[str]:
+    if ALL not in first.metrics or ALL not in run.metrics:
+        return
+    sides = Answers(first.slices[ALL]), Answers(run.slices[ALL])
+    bias, accuracy = PairedChange("yes_rate", *sides), PairedChange("accuracy", *sides)
+    if bias.p_moved <= ALPHA < accuracy.p_moved and abs(bias.change) >= BIAS_SHIFT_FROM:
+        yield f"From {label(first)} to {label(run)}, " + _bias_moved(bias.old, bias.new, accuracy.old, accuracy.new)
+
+
+def _bias_moved(old: float | None, new: float | None, old_accuracy: float | None, new_accuracy: float | None) -> str:
+    return (
+        f"bias moved while accuracy did not: the Yes-rate went from {percent(old)} to {percent(new)}, "
+        f"and accuracy from {percent(old_accuracy)} to {percent(new_accuracy)}."
+    )

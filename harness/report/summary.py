@@ -1,0 +1,71 @@
+"""What is printed after a run, and by `avconflict diff`."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+from avconflict.harness.baselines import Verdict
+from avconflict.harness.diff import Diff
+from avconflict.harness.gate import Comparison
+from avconflict.harness.jobs import Work
+from avconflict.harness.report.findings import bias_against_baseline, findings
+from avconflict.harness.report.tables import answers_table, conditions_table, gate_table, label, tasks_table
+from avconflict.harness.report.text import plain
+from avconflict.harness.runs import Run
+
+
+def dataset_summary(judged: Sequence[tuple[Run, Verdict]]) -> str:
+    """For the runs of one data set."""
+    runs = [run for run, _ in judged]
+    gated = {label(run): verdict.comparison for run, verdict in judged if verdict.comparison and not verdict.written}
+    tables = [answers_table(runs), conditions_table(runs), tasks_table(runs), gate_table(gated)]
+    verdicts = [line for run, verdict in judged for line in verdict_lines(run, verdict)]
+    blocks = [*(str(table) for table in tables if table.rows), _bullets(findings(runs)), "\n".join(verdicts)]
+    return "\n\n".join(filter(None, blocks))
+
+
+def diff_summary(diff: Diff) -> str:
+    """Each regression in full, then its run's table and verdict."""
+    blocks = []
+    for run, verdict in diff.judged:
+        if verdict.comparison:
+            blocks += [f"== {plain(run.title)}", *map(str, verdict.comparison.regressions)]
+            blocks += [str(gate_table({label(run): verdict.comparison})), "\n".join(verdict_lines(run, verdict))]
+    blocks += [f"Not compared, since only the old results have it: {plain(run.title)}" for run in diff.only_old]
+    return "\n\n".join(blocks)
+
+
+def verdict_lines(run: Run, verdict: Verdict) -> Iterator[str]:
+    if verdict.problem:
+        yield "FAILED " + plain(verdict.problem.partition("\n")[0].rstrip(":"))
+    elif verdict.written:
+        yield f"{label(run)}: {plain(verdict.written)}"
+    elif verdict.comparison:
+        yield from _comparison_lines(run, verdict.comparison)
+
+
+def _comparison_lines(run: Run, comparison: Comparison) -> Iterator[str]:
+    changed = f"{comparison.changed_answers:,} of {len(run.items):,} answers changed"
+    if run.is_narrowed:
+        changed += f" (a narrowed run: the data set has {run.provenance['yes_no_questions']:,})"
+    if failed := comparison.regressions:
+        yield f"FAILED {label(run)}: regressed in {len(failed)} of {len(comparison.changes)} checks; {changed}"
+        yield f"  {failed[0].headline}"
+        yield from (f"  {line}" for line in bias_against_baseline(comparison))
+    else:
+        yield f"{label(run)}: no regression; {changed}"
+    if comparison.changed_answers and comparison.changed_settings:
+        yield f"  Since the baseline: {plain('; '.join(comparison.changed_settings))}"
+
+
+def work_line(work: Work) -> str:
+    return (
+        f"{work.answered:,} answered and {work.cached:,} from the store; {work.clips_encoded:,} clips encoded, "
+        f"{work.tokens_prefilled:,} tokens prefilled, model loads: {work.model_loads}"
+    )
+
+
+def _bullets(lines: Iterable[str]) -> str:
+    width = max(shutil.get_terminal_size((120, 24)).columns, 80)
+    wrapper = textwrap.TextWrapper(width, initial_indent="* ", subsequent_indent="  ", break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, lines))

@@ -1,0 +1,103 @@
+"""The tables of one data set's runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tabulate import tabulate
+
+from avconflict.harness.gate import Comparison
+from avconflict.harness.metrics import Estimate
+from avconflict.harness.questions import ALL
+from avconflict.harness.report.text import MISSING, percent, plain, points, with_interval
+from avconflict.harness.runs import Run
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def __str__(self) -> str:
+        align = ["left"] + ["right"] * (len(self.headers) - 1)
+        body = tabulate(self.rows, self.headers, colalign=align, disable_numparse=True)
+        return f"{self.title}\n\n{body}"
+
+
+def label(run: Run) -> str:
+    """The model's name, with whatever makes its row unlike the others."""
+    marks = {
+        run.decoder: run.decoder != "greedy",
+        "cannot hear": run.provenance.get("hears") is False,
+        "muted": run.provenance.get("mute"),
+        "blanked": run.provenance.get("blank"),
+    }
+    shown = ", ".join(mark for mark, applies in marks.items() if applies)
+    return plain(f"{run.model} ({shown})" if shown else run.model)
+
+
+def answers_table(runs: Sequence[Run]) -> Table:
+    """The paper's Table 1. Where its exact rule leaves answers out, a second row scores them all."""
+    rows = []
+    for run in runs:
+        if ALL not in run.metrics:
+            continue
+        metrics, counts = run.metrics[ALL], run.counts[ALL]
+        scored = metrics["exact_accuracy"].n
+        exact = [with_interval(metrics[f"exact_accuracy{given}"]) for given in ("", "_gt_yes", "_gt_no")]
+        following = percent(metrics["instruction_following"].value)
+        rows.append([label(run), f"{scored:,}", *exact, f"{counts['exact_yes']:,} / {counts['exact_no']:,}", following])
+        if scored < counts["n"]:
+            parsed = [with_interval(metrics[f"accuracy{given}"]) for given in ("", "_gt_yes", "_gt_no")]
+            said = f"{counts['true_yes'] + counts['false_yes']:,} / {counts['true_no'] + counts['false_no']:,}"
+            rows.append(["(by first word)", f"all {counts['n']:,}", *parsed, said, ""])
+    headers = ["Model", "Scored N", "Accuracy", "GT=Yes", "GT=No", "Yes / No", "Exact"]
+    return Table(
+        "Table 1: answers that are exactly Yes or No (%, with 95% intervals; Exact is instruction following)",
+        headers,
+        rows,
+    )
+
+
+def conditions_table(runs: Sequence[Run]) -> Table:
+    rows = []
+    for run in runs:
+        if run.metrics.keys() & {"agreement", "conflict"}:
+            conflict = run.counts.get("conflict")
+            always_no = f"{100 * (1 - conflict['truth_yes'] / conflict['n']):.1f}" if conflict else MISSING
+            accuracies = [with_interval(_metric(run, name, "accuracy")) for name in ("agreement", "conflict")]
+            gaps = [
+                with_interval(_metric(run, ALL, gap), signed=True) for gap in ("conflict_gap", "matched_conflict_gap")
+            ]
+            rows.append([label(run), *accuracies, always_no, *gaps])
+    headers = ["Model", "Agreement", "Conflict", "Always-No on conflict", "Gap", "Matched gap"]
+    return Table("Agreement against conflict (the matched gap compares like task and truth)", headers, rows)
+
+
+def tasks_table(runs: Sequence[Run]) -> Table:
+    """Whole tasks, or their halves where only those were run."""
+    items = [item for run in runs for item in run.items.values() if item.task]
+    scored = {name for run in runs for name in run.metrics}
+    names = {item.task if item.task in scored else f"{item.task}/{item.condition}" for item in items} & scored
+    rows = [[plain(name), *(with_interval(_metric(run, name, "accuracy")) for run in runs)] for name in sorted(names)]
+    return Table("Accuracy by task", ["Task", *map(label, runs)], rows)
+
+
+def gate_table(comparisons: Mapping[str, Comparison]) -> Table:
+    """`comparisons` is by column heading."""
+
+    def cell(comparison: Comparison, name: str) -> str:
+        if name not in comparison.detectable_drops:
+            return MISSING
+        drop = comparison.detectable_drops[name]
+        detectable = "none" if drop is None else f"{100 * drop:.1f}"
+        return f"{points(comparison.change(name, 'accuracy').change)} ({detectable})"
+
+    names = dict.fromkeys(name for comparison in comparisons.values() for name in comparison.detectable_drops)
+    rows = [[plain(name), *(cell(comparison, name) for comparison in comparisons.values())] for name in names]
+    title = "Accuracy against the baseline, in points (and the smallest drop that the slice could detect)"
+    return Table(title, ["Slice", *comparisons], rows)
+
+
+def _metric(run: Run, slice_name: str, metric: str) -> Estimate | None:
+    return run.metrics.get(slice_name, {}).get(metric)

@@ -1,0 +1,97 @@
+"""Reads a table as people save it: JSON, JSON Lines or CSV, with columns under any of their usual names."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from avconflict.harness.errors import InputError
+from avconflict.harness.files import MAX_BYTES, parse_json, read_text
+
+SEPARATORS = ",;\t|"
+HEADER_WITHIN_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str
+    """The file and row, for messages."""
+    cells: dict[str, Any]
+
+    def optional(self, names: Sequence[str]) -> str | None:
+        """The first of these columns that the row has, as trimmed text."""
+        value = next((self.cells[name] for name in names if name in self.cells), None)
+        if isinstance(value, list | dict):
+            raise InputError(f"{self.place}: `{names[0]}` must be text, not a list or an object")
+        # A lone surrogate is valid JSON, but could be neither printed nor stored.
+        return None if value is None else str(value).strip().encode(errors="replace").decode()
+
+    def required(self, names: Sequence[str]) -> str:
+        value = self.optional(names)
+        if not value:
+            raise InputError(f"{self.place}: `{names[0]}` is missing or empty")
+        return value
+
+
+def read_rows(path: Path, required: Sequence[Sequence[str]]) -> list[Row]:
+    """`required` holds, for each column that a CSV header must have, the names it may go by."""
+    text = read_text(path)
+    is_json = text.lstrip().startswith(("[", "{"))
+    rows = list(_json_rows(text, path) if is_json else _csv_rows(text, path, required)) if text.strip() else []
+    if not rows:
+        raise InputError(f"{path}: the file has no rows")
+    return rows
+
+
+@lru_cache(maxsize=1024)
+def _column_name(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())).lower()
+
+
+def _json_rows(text: str, path: Path) -> Iterator[Row]:
+    records: Iterable[tuple[str, Any]]
+    if text.lstrip().startswith("["):
+        records = ((f"row {number}", record) for number, record in enumerate(parse_json(text, path), 1))
+    else:
+        lines = enumerate(text.split("\n"), 1)
+        records = ((f"line {number}", parse_json(line, path, number)) for number, line in lines if line.strip())
+    for place, record in records:
+        if not isinstance(record, dict):
+            raise InputError(f"{path}, {place}: expected an object with one key per column")
+        yield Row(f"{path}, {place}", {_column_name(name): value for name, value in record.items()})
+
+
+def _csv_rows(text: str, path: Path, required: Sequence[Sequence[str]]) -> Iterator[Row]:
+    csv.field_size_limit(MAX_BYTES)
+    separator, header_line, header = _find_header(text, path, required)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    last_line = 0
+    for cells in reader:
+        place, last_line = f"{path}, line {last_line + 1}", reader.line_num
+        if last_line <= header_line or not any(cell.strip() for cell in cells):
+            continue
+        if any(cells[len(header) :]) or any(header[len(cells) :]):
+            raise InputError(f"{place}: {len(cells)} cells under {len(header)} columns; is a quote missing?")
+        yield Row(place, dict(zip(header, cells, strict=False)))
+
+
+def _find_header(text: str, path: Path, required: Sequence[Sequence[str]]) -> tuple[str, int, list[str]]:
+    """The separator is the one under which some early row names every required column."""
+    closest: list[Sequence[str]] = list(required)
+    for number, line in enumerate(text.split("\n", HEADER_WITHIN_ROWS)[:HEADER_WITHIN_ROWS], 1):
+        for separator in SEPARATORS:
+            header = [
+                _column_name(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            ]
+            missing = [names for names in required if not set(names) & set(header)]
+            if not missing:
+                if repeated := [name for names in required for name in names if header.count(name) > 1]:
+                    raise InputError(f"{path}, line {number}: two columns are named `{repeated[0]}`")
+                return separator, number, header
+            closest = min(closest, missing, key=len)
+    wanted = "; ".join(" or ".join(f"`{name}`" for name in names) for names in closest)
+    raise InputError(f"{path}: not JSON, and no CSV header has the column {wanted}")

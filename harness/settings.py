@@ -1,0 +1,64 @@
+"""What a model is shown and asked, and how strictly it is judged."""
+
+from dataclasses import dataclass
+
+from avconflict.harness.errors import InputError
+
+YES_NO_SUFFIX = " Answer yes or no."
+YES_NO_TOKENS = 8
+OPEN_TOKENS = 64
+MAX_FRAMES = 1024
+READERS = ("pyav", "decord")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """How a clip reaches the model; part of every answer's key. None means the model's own default."""
+
+    system_prompt: str | None = None
+    frames: int | None = None
+    reader: str = "pyav"
+    mute: bool = False
+    blank: bool = False
+
+    def __post_init__(self) -> None:
+        if self.frames is not None and not 1 <= self.frames <= MAX_FRAMES:
+            raise InputError(f"the frame count must be from 1 to {MAX_FRAMES}, not {self.frames}")
+        if self.reader not in READERS:
+            raise InputError(f"unknown frame reader {self.reader!r}; choose from {', '.join(READERS)}")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    max_new_tokens: int
+
+
+@dataclass(frozen=True)
+class Prompting:
+    suffix: str = YES_NO_SUFFIX
+    max_new_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_new_tokens is not None and self.max_new_tokens < 1:
+            raise InputError(f"the token limit must be at least 1, not {self.max_new_tokens}")
+
+    def prompt(self, question: str, *, yes_no: bool) -> Prompt:
+        if not yes_no:
+            return Prompt(question, self.max_new_tokens or OPEN_TOKENS)
+        # Ini files and shells drop the leading space, and some question files already end in the suffix.
+        suffix = self.suffix.strip()
+        text = question if question.endswith(suffix) else f"{question} {suffix}"
+        return Prompt(text, self.max_new_tokens or YES_NO_TOKENS)
+
+
+@dataclass(frozen=True)
+class Strictness:
+    tolerance: float = 1.0
+    """In points: the smallest change that can fail."""
+    exact: bool = False
+    """Any changed answer fails."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.tolerance <= 100:
+            raise InputError(f"the tolerance must be from 0 to 100 points, not {self.tolerance}")

@@ -1,0 +1,55 @@
+"""Reads `[NAME=]SPEC`, without touching the model itself."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from avconflict.harness.checkpoints import BUILT_IN
+from avconflict.harness.errors import InputError
+from avconflict.harness.reading import NO, YES
+
+CONTROLS = {"always-yes": YES, "always-no": NO}
+PREDICTIONS = "predictions:"
+_NAMED = re.compile(r"(?P<name>[^=:/\\]+)=(?P<source>.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    name: str
+    """Picks the baseline."""
+    source: str
+
+    @property
+    def has_fixed_answers(self) -> bool:
+        """No model runs, so decoders and input settings cannot apply."""
+        return self.source in CONTROLS or self.source.startswith(PREDICTIONS)
+
+
+def split_name(text: str, folder: Path) -> tuple[str | None, str]:
+    """A path such as `lr=0.1/final` is a path if it exists."""
+    named = _NAMED.fullmatch(text)
+    name, source = (named["name"], named["source"]) if named and not _exists(folder / text) else (None, text)
+    if not source:
+        raise InputError(f"{text!r} names no model or file")
+    return name, source
+
+
+def parse_model(text: str, folder: Path = Path()) -> ModelSpec:
+    """Relative paths start at `folder`."""
+    name, source = split_name(text, folder)
+    if source in BUILT_IN or source in CONTROLS:
+        return ModelSpec(name or source, source)
+    if source.startswith(PREDICTIONS):
+        path = folder / Path(source.removeprefix(PREDICTIONS)).expanduser()
+        return ModelSpec(name or path.stem, f"{PREDICTIONS}{path}")
+    path = folder / Path(source).expanduser()
+    if _exists(path):
+        return ModelSpec(name or path.resolve().name, str(path.absolute()))
+    return ModelSpec(name or source.partition("@")[0].rpartition("/")[2], source)
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:  # too long to be a path
+        return False

@@ -1,0 +1,59 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from avconflict.cli.shared_options import Blank, Cache, Devices, Dtype, Frames, Mute, Reader, SystemPrompt
+from avconflict.harness.errors import InputError
+from avconflict.harness.settings import OPEN_TOKENS, Inputs, Prompt
+
+
+def ask(
+    model: Annotated[str, typer.Argument(help="A built-in name, a hub id, a folder, or another model spec")],
+    clip: Annotated[Path, typer.Argument(help="A video file")],
+    questions: Annotated[list[str], typer.Argument(help="Sent as typed")],
+    decoder: Annotated[str, typer.Option(metavar="NAME[:key=value,...]")] = "greedy",
+    max_new_tokens: Annotated[int, typer.Option(min=1, help="The longest answer")] = OPEN_TOKENS,
+    top: Annotated[int, typer.Option(min=0, metavar="K", help="With --json, give each step's K best tokens")] = 5,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a list with one object per question")] = False,
+    system_prompt: SystemPrompt = None,
+    frames: Frames = None,
+    reader: Reader = Inputs.reader,
+    mute: Mute = False,
+    blank: Blank = False,
+    cache: Cache = None,
+    devices: Devices = None,
+    dtype: Dtype = None,
+) -> None:
+    """Ask a model about one clip."""
+    from avconflict.harness.answering import Answerer, Ask
+    from avconflict.harness.checkpoints import find_checkpoint
+    from avconflict.harness.decoders import parse_decoder
+    from avconflict.harness.jobs import Failure
+    from avconflict.harness.report.text import plain_lines
+    from avconflict.harness.specs import parse_model
+    from avconflict.harness.store import cache_folder, open_store
+
+    spec, chosen = parse_model(model), parse_decoder(decoder)
+    if spec.has_fixed_answers:
+        raise InputError(f"{model}: holds fixed answers to a data set, and cannot be asked about a clip")
+    inputs = Inputs(system_prompt, frames, reader, mute, blank)
+    checkpoint = find_checkpoint(spec.source)
+    asks = [Ask(checkpoint, chosen, clip.absolute(), Prompt(question, max_new_tokens)) for question in questions]
+    with open_store(cache_folder(cache)) as store:
+        replies = Answerer(store, inputs, devices, dtype, top).answer(asks)
+
+    rows = []
+    for question, reply in zip(questions, replies, strict=True):
+        if isinstance(reply, Failure):
+            raise InputError(f"no answer to {question!r}: {reply.cause}")
+        details = {name: value for name, value in vars(reply).items() if name != "text"}
+        rows.append({"question": question, "answer": reply.text, **details})
+    if not checkpoint.base.hears:
+        typer.echo(f"note: {spec.name} cannot hear", err=True)
+    if as_json:
+        print(json.dumps(rows))
+    else:
+        lines = [row["answer"] if len(rows) == 1 else f"{row['question']}\n  {row['answer']}" for row in rows]
+        print(plain_lines("\n".join(lines)))
