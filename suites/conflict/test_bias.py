@@ -1,0 +1,11 @@
+"""Has the model's prior moved?"""
+
+import pytest
+
+from avconflict.harness.gate import Change
+
+
+@pytest.mark.av_gate("yes_rate")
+def test_yes_bias(av_change: Change) -> None:
+    """Fails in either direction, since bias can move while accuracy stays flat. A real improvement passes."""
+    assert not av_change.regressed, str(av_change)
