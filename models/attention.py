@@ -1,0 +1,106 @@
+"""Attention for many clips and their questions packed into one row, with no padding.
+
+A clip's prefix attends to itself, and each of its questions to that prefix and to itself. Everything
+else in a transformer works token by token, so the stock layers run on the packed row unchanged.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+IMPLEMENTATION = "avconflict_packed"
+PREFIX = -1
+
+
+class ClipAttention:
+    """One clip's part of the row, and its keys and values from earlier steps."""
+
+    def __init__(self, prefix_length: int, question_lengths: Sequence[int], *, cache: bool) -> None:
+        self._cache: dict[nn.Module, tuple[Tensor, Tensor]] | None = {} if cache else None
+        self._lengths = dict.fromkeys(range(len(question_lengths)), prefix_length)
+        self._owner = torch.full((prefix_length,), PREFIX)
+        self._place = torch.arange(prefix_length)
+        self.advance(dict(enumerate(question_lengths)))
+        self._new_prefix = prefix_length
+
+    def advance(self, new_tokens: dict[int, int]) -> None:
+        """Announces the next step: how many tokens each question that is still running adds."""
+        owners = [question for question, count in new_tokens.items() for _ in range(count)]
+        places = [self._lengths[question] + i for question, count in new_tokens.items() for i in range(count)]
+        for question, count in new_tokens.items():
+            self._lengths[question] += count
+        self._owner = torch.cat([self._owner, torch.tensor(owners, dtype=torch.long)])
+        self._place = torch.cat([self._place, torch.tensor(places, dtype=torch.long)])
+        self._new_prefix, self._new_questions = 0, len(owners)
+        self._masks: dict[tuple[int | None, int, torch.device], Tensor] = {}
+
+    @property
+    def width(self) -> int:
+        """Tokens in this step."""
+        return self._new_prefix + self._new_questions
+
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> list[Tensor]:
+        if self._cache is not None:
+            if layer in self._cache:
+                old_key, old_value = self._cache[layer]
+                key, value = torch.cat([old_key, key], dim=2), torch.cat([old_value, value], dim=2)
+            self._cache[layer] = key, value
+        prefix = self._new_prefix
+        questions = self._attend_questions(query[:, :, prefix:], key, value, scale, window)
+        if not prefix:
+            return [questions]
+        query, key, value = query[:, :, :prefix], key[:, :, :prefix], value[:, :, :prefix]
+        mask = (
+            self._visible(slice(prefix), slice(prefix), window).to(key.device) if window and window < prefix else None
+        )
+        causal = mask is None
+        return [
+            scaled_dot_product_attention(query, key, value, mask, is_causal=causal, scale=scale, enable_gqa=True),
+            questions,
+        ]
+
+    def _attend_questions(
+        self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        # Heads that share keys become extra query rows: fused kernels take a mask or grouped heads, not both.
+        _, heads, length, _ = query.shape
+        group = heads // key.shape[1]
+        if (window, group, key.device) not in self._masks:
+            visible = self._visible(slice(-length, None), slice(None), window)
+            self._masks[window, group, key.device] = visible.repeat(group, 1).to(key.device)
+        rows = query.reshape(1, key.shape[1], group * length, -1)
+        output = scaled_dot_product_attention(rows, key, value, self._masks[window, group, key.device], scale=scale)
+        return output.reshape(1, heads, length, -1)
+
+    def _visible(self, queries: slice, keys: slice, window: int | None) -> Tensor:
+        distance = self._place[queries, None] - self._place[keys]
+        related = (self._owner[keys] == PREFIX) | (self._owner[queries, None] == self._owner[keys])
+        visible = related & (distance >= 0)
+        return visible & (distance < window) if window else visible
+
+
+def packed_attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    clips: Sequence[ClipAttention],
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    widths = [clip.width for clip in clips]
+    parts = zip(clips, *(states.split(widths, dim=2) for states in (query, key, value)), strict=True)
+    outputs = [output for clip, q, k, v in parts for output in clip.attend(module, q, k, v, scaling, sliding_window)]
+    return torch.cat([output.transpose(1, 2) for output in outputs], dim=1), None
+
+
+AttentionInterface.register(IMPLEMENTATION, packed_attention)

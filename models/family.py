@@ -1,0 +1,98 @@
+"""What the engine needs to know about a kind of model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.settings import Inputs
+from avconflict.models.adapters import Adapters
+from avconflict.models.attention import IMPLEMENTATION, ClipAttention
+from avconflict.models.tokens import Modality, Tokens
+
+
+@dataclass(frozen=True)
+class Sense:
+    """One input of the frozen towers. Senses with equal keys are read and encoded once."""
+
+    key: str
+    read: Callable[[], Any]
+    """Decodes and preprocesses on the CPU. Runs in other threads, while the model works."""
+    encode: Callable[[Any], Any]
+
+
+class Family(ABC):
+    """A loaded base model. A module in `families/` makes one with `load(base, dtype, devices)`."""
+
+    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, end_tokens: Sequence[int]) -> None:
+        self.model = model
+        """The module that adapters' tensor names are relative to."""
+        self.tokenizer = tokenizer
+        self.end_tokens = tuple(end_tokens)
+        """Any of these stops an answer. Training teaches the first."""
+        self.adapters = Adapters(model)
+
+    @abstractmethod
+    def senses(self, clip: Clip, inputs: Inputs, variant: Path | None) -> dict[str, Sense]:
+        """What `variant` needs of the clip, by name."""
+
+    @abstractmethod
+    def prefix(self, features: Mapping[str, Any], inputs: Inputs) -> Tokens:
+        """All that comes before the question, from the encoded senses, for the variant in use."""
+
+    @abstractmethod
+    def question_ids(self, question: str, inputs: Inputs) -> list[int]:
+        """All that follows the prefix, up to where the answer begins."""
+
+    def use(self, variant: Path | None) -> None:
+        """Switches to a variant, or with None to the base model."""
+        self.adapters.use(variant)
+
+    @property
+    def stack(self) -> PreTrainedModel:
+        """The language model without its head. Its decoder layers are `stack.layers`."""
+        return self.model.get_decoder()
+
+    @property
+    def device(self) -> torch.device:
+        """Where the language model takes its input."""
+        return next(self.stack.get_input_embeddings().parameters()).device
+
+    @property
+    def head(self) -> nn.Module:
+        return self.model.get_output_embeddings()
+
+    def text(self, ids: Sequence[int], positions: Sequence[int]) -> Tokens:
+        embeds = self.stack.get_input_embeddings()(torch.tensor(ids, dtype=torch.long, device=self.device))
+        return Tokens(embeds, torch.tensor(positions, dtype=torch.long), torch.full((len(ids),), Modality.TEXT))
+
+    def stack_inputs(self, tokens: Tokens) -> dict[str, Any]:
+        """The language model's arguments for a packed row."""
+        return {"inputs_embeds": tokens.embeds[None], "position_ids": tokens.positions.unsqueeze(-2).to(self.device)}
+
+    def hidden_states(self, tokens: Tokens, clips: Sequence[ClipAttention]) -> Tensor:
+        """[length, width], after the final norm."""
+        with self.packed_attention():
+            states: Tensor = self.stack(**self.stack_inputs(tokens), use_cache=False, clips=clips).last_hidden_state
+        return states[0]
+
+    def logits(self, hidden_states: Tensor) -> Tensor:
+        logits: Tensor = self.head(hidden_states)
+        return logits.float()
+
+    @contextmanager
+    def packed_attention(self) -> Iterator[None]:
+        """Outside this, the model is the stock one."""
+        config = self.stack.config
+        stock, config._attn_implementation = config._attn_implementation, IMPLEMENTATION
+        try:
+            yield
+        finally:
+            config._attn_implementation = stock

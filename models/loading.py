@@ -1,0 +1,45 @@
+"""Loads a base model, with every tensor accounted for."""
+
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from torch import nn
+
+from avconflict.harness.checkpoints import Base
+from avconflict.harness.errors import InputError
+from avconflict.models.cpu_linear import use_onednn
+from avconflict.models.family import Family
+from avconflict.models.tensors import account_for_tensors
+
+
+def load_family(base: Base, dtype: str, devices: Sequence[str], *, onednn: bool = True) -> Family:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    module = importlib.import_module(f"avconflict.models.families.{base.family}")
+    try:
+        family: Family = module.load(base, getattr(torch, dtype), devices)
+    except torch.OutOfMemoryError:
+        advice = "try dtype bfloat16, or spread it over several GPUs with devices such as 0+1"
+        raise InputError(f"{base.source}: does not fit in the memory of {'+'.join(devices)}; {advice}") from None
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"{base.source}: cannot be loaded: {error}") from error
+    for part in vars(family).values():
+        if isinstance(part, nn.Module):
+            part.eval().requires_grad_(False)
+            if onednn:
+                use_onednn(part)
+    return family
+
+
+def load_pretrained(kind: Any, folder: Path, dtype: torch.dtype, device_map: Any, **options: Any) -> Any:
+    """`from_pretrained`, straight to the device, failing where that would only warn."""
+    model, report = kind.from_pretrained(
+        folder, dtype=dtype, device_map=device_map, use_safetensors=True, output_loading_info=True, **options
+    )
+    account_for_tensors(folder, report["missing_keys"], report["unexpected_keys"])
+    return model

@@ -1,0 +1,32 @@
+"""Lays clips and their questions out as one row. Generation and training both start here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from avconflict.models.attention import ClipAttention
+from avconflict.models.family import Family
+from avconflict.models.tokens import Tokens, join
+
+
+@dataclass
+class Packed:
+    tokens: Tokens
+    clips: list[ClipAttention]
+    ends: list[int]
+    """For each question in turn, the index just past its last token."""
+
+
+def pack(family: Family, clips: Sequence[tuple[Tokens, Sequence[Sequence[int]]]], *, cache: bool) -> Packed:
+    """Each clip is a prefix and the token ids of its questions, whose positions all start where the prefix ends."""
+    stretches, attentions, ends, length = [], [], [], 0
+    for prefix, questions in clips:
+        start = prefix.next_position
+        ids = [token for question in questions for token in question]
+        positions = [start + offset for question in questions for offset in range(len(question))]
+        stretches += [prefix, family.text(ids, positions)]
+        attentions.append(ClipAttention(len(prefix), [len(question) for question in questions], cache=cache))
+        length += len(prefix)
+        for question in questions:
+            length += len(question)
+            ends.append(length)
+    return Packed(join(stretches), attentions, ends)

@@ -1,0 +1,170 @@
+"""Runs a job in a replica: decode, encode each distinct input once, then answer for every variant."""
+
+import gc
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from avconflict.harness.checkpoints import Base
+from avconflict.harness.devices import Placement
+from avconflict.harness.errors import InputError
+from avconflict.harness.jobs import ClipRequests, Failure, Job, Outcome, Request
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.replicas import MEDIA_SECONDS, time_limit
+from avconflict.models.engine import Query, generate
+from avconflict.models.family import Family, Sense
+from avconflict.models.loading import load_family
+from avconflict.models.tokens import Tokens
+
+# Enough rows to keep matrix products at full speed; more would only cost memory.
+TOKENS_PER_BATCH = {"cpu": 2048, "mps": 4096, "cuda": 20480}
+OUT_OF_MEMORY = (
+    "out of memory even with one clip at a time; try fewer frames, dtype bfloat16, "
+    "or spreading the model over several GPUs with devices such as 0+1"
+)
+
+_loaded: dict[tuple[Base, str], Family] = {}
+_loading = threading.Lock()
+# Jobs decode side by side, but take turns at the model, always on one thread so that it keeps one team of workers.
+_model_thread = ThreadPoolExecutor(1)
+
+
+def run(job: Job, placement: Placement) -> Outcome:
+    outcome = Outcome()
+    key = job.base, job.dtype
+    with _loading:
+        if key not in _loaded:
+            _loaded.clear()
+            gc.collect()
+            _loaded[key] = load_family(job.base, job.dtype, placement.devices)
+            outcome.work.model_loads += 1
+        family = _loaded[key]
+    running = RunningJob(family, job, placement, outcome)
+    running.read()
+    _model_thread.submit(running.answer).result()
+    return outcome
+
+
+def describe(error: Exception) -> Failure:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return Failure(OUT_OF_MEMORY)
+    return Failure(str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
+
+
+@dataclass
+class _View:
+    """A clip as one variant takes it in, and what that variant is asked."""
+
+    path: Path
+    variant: Path | None
+    senses: dict[str, Sense]
+    requests: list[Request]
+
+
+_Prompted = tuple[Tokens, list[Query], list[Request]]
+
+
+class RunningJob:
+    def __init__(self, family: Family, job: Job, placement: Placement, outcome: Outcome) -> None:
+        self._family, self._job, self._placement, self._outcome = family, job, placement, outcome
+        self._views: list[_View] = []
+        self._decoded: dict[tuple[str, str], Any] = {}
+        self._features: dict[tuple[str, str], Any] = {}
+
+    def read(self) -> None:
+        with ThreadPoolExecutor(self._placement.threads) as threads:
+            self._views = [view for views in threads.map(self._open, self._job.clips) for view in views]
+            senses = {(name, sense.key): sense for view in self._views for name, sense in view.senses.items()}
+            self._decoded = {key: threads.submit(_read, sense) for key, sense in senses.items()}
+
+    @torch.inference_mode()
+    def answer(self) -> None:
+        for variant in dict.fromkeys(view.variant for view in self._views):
+            self._family.use(variant)
+            batch: list[_Prompted] = []
+            for prompted in self._prompt([view for view in self._views if view.variant == variant]):
+                if batch and sum(map(_length, [*batch, prompted])) > TOKENS_PER_BATCH[self._placement.kind]:
+                    self._generate(batch)
+                    batch = []
+                batch.append(prompted)
+            if batch:
+                self._generate(batch)
+        self._outcome.work.clips_encoded += len({view.path for view in self._views})
+
+    def _open(self, wanted: ClipRequests) -> list[_View]:
+        inputs = self._job.inputs
+        by_variant = defaultdict(list)
+        for request in wanted.requests:
+            by_variant[request.checkpoint.variant].append(request)
+        try:
+            with time_limit(MEDIA_SECONDS):
+                clip = Clip(wanted.path, mute=inputs.mute, blank=inputs.blank, reader=inputs.reader)
+                return [
+                    _View(wanted.path, variant, self._family.senses(clip, inputs, variant), requests)
+                    for variant, requests in by_variant.items()
+                ]
+        except Exception as error:
+            self._fail(wanted.requests, error)
+            return []
+
+    def _prompt(self, views: Sequence[_View]) -> Iterator[_Prompted]:
+        family, inputs = self._family, self._job.inputs
+        for view in views:
+            try:
+                prefix = family.prefix({name: self._encode(name, sense) for name, sense in view.senses.items()}, inputs)
+                queries = [
+                    Query(
+                        family.question_ids(request.prompt.text, inputs), request.prompt.max_new_tokens, request.decoder
+                    )
+                    for request in view.requests
+                ]
+                needed = prefix.next_position + max(len(query.ids) for query in queries)
+                if needed > (limit := family.stack.config.max_position_embeddings):
+                    raise InputError(f"the clip and question take {needed:,} positions, but the model has {limit:,}")
+            except Exception as error:
+                self._fail(view.requests, error)
+            else:
+                yield prefix, queries, view.requests
+
+    def _encode(self, name: str, sense: Sense) -> Any:
+        key = name, sense.key
+        if key not in self._features:
+            self._features[key] = sense.encode(self._decoded[key].result())
+            del self._decoded[key]
+        return self._features[key]
+
+    def _generate(self, batch: Sequence[_Prompted]) -> None:
+        """Halves a batch that fails, for lack of memory or otherwise, until the clip to blame stands alone."""
+        requests = [request for _, _, clip_requests in batch for request in clip_requests]
+        try:
+            replies = generate(self._family, [(prefix, queries) for prefix, queries, _ in batch], self._job.top)
+        except Exception as error:
+            if len(batch) == 1:
+                self._fail(requests, error)
+                return
+        else:
+            self._outcome.replies |= {request.key: reply for request, reply in zip(requests, replies, strict=True)}
+            self._outcome.work.tokens_prefilled += sum(map(_length, batch))
+            return
+        # Outside the handler, whose traceback would keep the failed attempt's tensors alive.
+        self._generate(batch[: len(batch) // 2])
+        self._generate(batch[len(batch) // 2 :])
+
+    def _fail(self, requests: Sequence[Request], error: Exception) -> None:
+        self._outcome.replies |= {request.key: describe(error) for request in requests}
+
+
+def _read(sense: Sense) -> Any:
+    with time_limit(MEDIA_SECONDS):
+        return sense.read()
+
+
+def _length(prompted: _Prompted) -> int:
+    prefix, queries, _ = prompted
+    return len(prefix) + sum(len(query.ids) for query in queries)

@@ -1,0 +1,37 @@
+"""Reads weights, and refuses any that do not fit."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from avconflict.harness.errors import InputError, first_few
+
+
+def account_for_tensors(source: Path, missing: Collection[str], unexpected: Collection[str]) -> None:
+    """Libraries only warn about these, and the model then runs with weights that nobody trained."""
+    problems = [f"missing: {name}" for name in sorted(missing)] + [f"unused: {name}" for name in sorted(unexpected)]
+    if problems:
+        raise InputError(f"{source}: the weights do not fit the model:\n{first_few(problems)}")
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{path}: cannot be read: {error}") from None
+
+
+def check_fit(source: Path, expected: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> None:
+    account_for_tensors(source, expected.keys() - found.keys(), found.keys() - expected.keys())
+    for name, tensor in found.items():
+        if tensor.shape != expected[name].shape:
+            raise InputError(f"{source}: {name} has shape {list(tensor.shape)}, not {list(expected[name].shape)}")
+
+
+def load_weights(module: nn.Module, path: Path) -> None:
+    weights = read_tensors(path)
+    check_fit(path, module.state_dict(), weights)
+    module.load_state_dict(weights)

@@ -1,0 +1,47 @@
+"""A stretch of language-model input: the one form in which every family hands over clips and text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+
+class Modality(IntEnum):
+    TEXT = 0
+    VIDEO = 1
+    AUDIO = 2
+
+
+@dataclass
+class Tokens:
+    embeds: Tensor
+    """[length, width]"""
+    positions: Tensor
+    """[length], or [axes, length] where positions have several axes. On the CPU."""
+    modality: Tensor
+    """[length] of Modality. On the CPU."""
+    extras: dict[str, Tensor] = field(default_factory=dict)
+    """Further per-token inputs of the language model, each [length, ...]."""
+
+    def __len__(self) -> int:
+        return len(self.embeds)
+
+    @property
+    def next_position(self) -> int:
+        return int(self.positions.max()) + 1
+
+    def counts(self) -> dict[str, int]:
+        return {modality.name.lower(): int((self.modality == modality).sum()) for modality in Modality}
+
+
+def join(stretches: Sequence[Tokens]) -> Tokens:
+    """End to end. Text, which has one position axis, is given the same position on every axis."""
+    axes = max((stretch.positions.shape[:-1] for stretch in stretches), key=len)
+    return Tokens(
+        torch.cat([stretch.embeds for stretch in stretches]),
+        torch.cat([stretch.positions.expand(*axes, -1) for stretch in stretches], dim=-1),
+        torch.cat([stretch.modality for stretch in stretches]),
+        {name: torch.cat([stretch.extras[name] for stretch in stretches]) for name in stretches[0].extras},
+    )
