@@ -89,10 +89,16 @@ def _base(source: str, folder: Path) -> Base:
     family = config.get("model_type")
     if family not in families():
         raise InputError(f"{config_file}: unknown architecture {family!r}; supported: {', '.join(families())}")
-    parts = [(part, locate(name, relative_to=folder)) for part, name in config.get("parts", {}).items()]
+    parts = [(part, locate(name, relative_to=folder)) for part, name in _parts(config).items()]
     is_local = source not in BUILT_IN and Path(source).expanduser().is_dir()
     return Base(str(folder) if is_local else source, family, _hears(config), (("", folder), *parts))
 
 
+def _parts(config: dict[str, Any]) -> dict[str, str]:
+    """Other models that a checkpoint is loaded together with."""
+    return {"vision": config["mm_vision_tower"]} if "mm_vision_tower" in config else dict(config.get("parts", {}))
+
+
 def _hears(config: dict[str, Any]) -> bool:
-    return "audio" in config.get("parts", {})
+    config = config.get("thinker_config", config)
+    return bool(config.get("audio_config") or config.get("mm_audio_tower") or "audio" in _parts(config))

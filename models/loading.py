@@ -36,10 +36,18 @@ def load_family(base: Base, dtype: str, devices: Sequence[str], *, onednn: bool 
     return family
 
 
-def load_pretrained(kind: Any, folder: Path, dtype: torch.dtype, device_map: Any, **options: Any) -> Any:
-    """`from_pretrained`, straight to the device, failing where that would only warn."""
+def placed_on(devices: Sequence[str]) -> dict[str, Any]:
+    """`from_pretrained` options for one device, or to spread the layers evenly over several GPUs and no others."""
+    if len(set(devices)) == 1:
+        return {"device_map": devices[0]}
+    indices = [torch.device(device).index for device in devices]
+    return {"device_map": "balanced", "max_memory": {index: torch.cuda.mem_get_info(index)[0] for index in indices}}
+
+
+def load_pretrained(kind: Any, folder: Path, dtype: torch.dtype, devices: Sequence[str], **options: Any) -> Any:
+    """`from_pretrained`, straight to the devices, failing where that would only warn."""
     model, report = kind.from_pretrained(
-        folder, dtype=dtype, device_map=device_map, use_safetensors=True, output_loading_info=True, **options
+        folder, dtype=dtype, use_safetensors=True, output_loading_info=True, **placed_on(devices), **options
     )
     account_for_tensors(folder, report["missing_keys"], report["unexpected_keys"])
     return model

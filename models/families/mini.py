@@ -51,10 +51,10 @@ class Mini(ProjectedFamily):
     system_prompt = "Watch and listen."
 
     def __init__(self, base: Base, dtype: torch.dtype, device: str) -> None:
-        self.vision = load_pretrained(Dinov2Model, base.folder("vision"), dtype, device)
-        self.whisper = load_pretrained(WhisperModel, base.folder("audio"), dtype, device).encoder
+        self.vision = load_pretrained(Dinov2Model, base.folder("vision"), dtype, [device])
+        self.whisper = load_pretrained(WhisperModel, base.folder("audio"), dtype, [device]).encoder
         self.spectrogram = WhisperFeatureExtractor.from_pretrained(base.folder("audio"))
-        model = load_pretrained(AutoModelForCausalLM, base.folder("language"), dtype, device)
+        model = load_pretrained(AutoModelForCausalLM, base.folder("language"), dtype, [device])
         tokenizer = AutoTokenizer.from_pretrained(base.folder("language"))
         width = model.config.hidden_size
         video = Projector(2 * self.vision.config.hidden_size, width)

@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """Other people's data, which we may not ship."""
+    if "AVCONFLICT_TEST_DATA" not in os.environ:
+        pytest.skip("set AVCONFLICT_TEST_DATA to a folder that holds avhbench/ and predictions/")
+    return Path(os.environ["AVCONFLICT_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny_mini(tmp_path_factory):
+    from support.tiny_mini import write_tiny_mini
+
+    return write_tiny_mini(tmp_path_factory.mktemp("models") / "tiny")

@@ -1,0 +1,111 @@
+"""The optimization loop, the same for every stage and family."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from avconflict.harness.errors import InputError
+from avconflict.harness.progress import progress_bar
+from avconflict.models.projected import ProjectedFamily
+from avconflict.training.alignment import align_projectors
+from avconflict.training.examples import TrainingClip
+from avconflict.training.features import Features
+from avconflict.training.loss import answer_logits, summed_loss
+from avconflict.training.recipe import Recipe
+from avconflict.training.resume import load_state, save_state, saved_step
+from avconflict.training.schedule import Schedule
+from avconflict.training.validation import validate
+
+WARMUP_SHARE = 0.05
+MAX_GRADIENT_NORM = 1.0
+
+
+def learning_rate_factor(step: int, steps: int) -> float:
+    """A linear warm-up, then half a cosine."""
+    return min(1, (step + 1) / (WARMUP_SHARE * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+@dataclass
+class Trainer:
+    """Trains the family's connector, and whichever of its other weights require gradients."""
+
+    family: ProjectedFamily
+    recipe: Recipe
+    schedule: Schedule
+    features: Features
+    accelerator: Accelerator
+
+    def __post_init__(self) -> None:
+        lora = {name: weight for name, weight in self.family.model.named_parameters() if weight.requires_grad}
+        connector = self.family.connector
+        time = [] if connector.time_embedding is None else [connector.time_embedding]
+        projectors = [weight for name, weight in connector.named_parameters() if name != "time_embedding"]
+        self._weights = lora | dict(connector.state_dict())
+        self._parameters = [*lora.values(), *time, *projectors]
+        self._rates = self.recipe.learning_rate, self.recipe.projector_learning_rate
+        groups = [{"params": [*lora.values(), *time]}, {"params": projectors}]
+        self._optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
+
+    def fit(
+        self, folder: Path, identity: str, align_on: Sequence[TrainingClip], validate_on: Sequence[TrainingClip]
+    ) -> dict[str, float]:
+        """Resumes from `folder` if it holds a state. Returns the last validation metrics."""
+        steps, done = self.schedule.steps, saved_step(folder, identity)
+        if done:
+            load_state(folder, self._weights, self._optimizer)
+        elif align_on and self.recipe.align_steps:
+            align_projectors(self.family, align_on, self.features, self.recipe.align_steps, self.recipe.seed)
+
+        metrics: dict[str, float] = {}
+        with progress_bar("Training", steps - done if self.accelerator.is_main_process else 0) as advance:
+            for step in range(done + 1, steps + 1):
+                self.accelerator.log({"loss": self.step(step - 1)}, step)
+                if step % self.recipe.save_every == 0 or step == steps:
+                    with self.accelerator.autocast():
+                        metrics = validate(self.family, self._my_share(validate_on), self.features)
+                    self.accelerator.log({f"validation/{name}": value for name, value in metrics.items()}, step)
+                    if self.accelerator.is_main_process and step < steps:
+                        save_state(folder, identity, step, self._weights, self._optimizer)
+                advance(1)
+        return metrics
+
+    def step(self, step: int) -> float:
+        """One update on the whole batch, however it is divided. Returns the mean loss per answer."""
+        batch = self.schedule.batch(step)
+        answers = sum(len(sample.exchanges) for sample, _ in batch)
+        mine, size = self._my_share(batch), self.recipe.micro_batch_size
+        total = torch.zeros((), device=self.accelerator.device)
+        # Checkpointed layers run again during the backward pass, and need the same attention then.
+        with self.family.packed_attention():
+            for start in range(0, len(mine), size):
+                with self.accelerator.autocast():
+                    loss = summed_loss(answer_logits(self.family, mine[start : start + size], self.features)) / answers
+                loss.backward()
+                total += loss.detach()
+        if self.accelerator.num_processes > 1:
+            self._sum_gradients()
+        mean_loss = float(self.accelerator.reduce(total, "sum"))
+        if not math.isfinite(mean_loss):
+            raise InputError(f"the loss is not finite at step {step + 1}; lower the learning rate")
+
+        torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM)
+        for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * learning_rate_factor(step, self.schedule.steps)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        return mean_loss
+
+    def _my_share(self, items: Sequence) -> Sequence:
+        return items[self.accelerator.process_index :: self.accelerator.num_processes]
+
+    def _sum_gradients(self) -> None:
+        """Once a step and only for the few trained weights; a process with no clips adds zeros."""
+        gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in self._parameters]
+        flat: Tensor = self.accelerator.reduce(torch.cat([gradient.flatten() for gradient in gradients]), "sum")
+        for weight, gradient in zip(self._parameters, flat.split([g.numel() for g in gradients]), strict=True):
+            weight.grad = gradient.view_as(weight)

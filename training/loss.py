@@ -1,0 +1,45 @@
+"""The loss on answer tokens, with each clip's questions packed on one prefix as in evaluation."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from avconflict.harness.settings import Inputs, Prompting
+from avconflict.models.packing import pack
+from avconflict.models.projected import ProjectedFamily
+from avconflict.training.examples import Exchange
+from avconflict.training.features import Features
+from avconflict.training.schedule import Draw
+
+
+def question_ids(family: ProjectedFamily, exchange: Exchange) -> list[int]:
+    """Worded as the suites word it."""
+    prompt = Prompting().prompt(exchange.question, yes_no=exchange.is_yes_no)
+    return family.question_ids(prompt.text, Inputs(), exchange.history)
+
+
+def answer_ids(family: ProjectedFamily, exchange: Exchange) -> list[int]:
+    return [*family.tokenizer.encode(exchange.answer, add_special_tokens=False), family.end_tokens[0]]
+
+
+def answer_logits(family: ProjectedFamily, draws: Sequence[Draw], features: Features) -> list[tuple[Tensor, Tensor]]:
+    """For each question in turn, the logits that predict its answer, and the answer's ids."""
+    clips, answers = [], []
+    for sample, dropped in draws:
+        sequences = []
+        for exchange in sample.exchanges:
+            answers.append(answer_ids(family, exchange))
+            sequences.append(question_ids(family, exchange) + answers[-1][:-1])
+        clips.append((family.prefix(features.of_sample(sample), Inputs(), dropped), sequences))
+    packed = pack(family, clips, cache=False)
+    rows = [row for end, answer in zip(packed.ends, answers, strict=True) for row in range(end - len(answer), end)]
+    logits = family.logits(family.hidden_states(packed.tokens, packed.clips)[rows])
+    targets = [torch.tensor(answer, device=logits.device) for answer in answers]
+    return list(zip(logits.split([len(answer) for answer in answers]), targets, strict=True))
+
+
+def summed_loss(answers: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+    """Each answer's mean loss per token, summed: a long caption weighs as much as a Yes."""
+    return torch.stack([cross_entropy(logits, target) for logits, target in answers]).sum()

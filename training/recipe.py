@@ -1,0 +1,65 @@
+"""Training settings: the family's own recipe, then the user's TOML file, then options."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from avconflict.harness.errors import InputError
+from avconflict.harness.files import read_text, validate
+from avconflict.harness.variants import Fusion
+
+STAGES = ("actc", "tati", "amd")
+RECIPES = Path(__file__).parent / "recipes"
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    steps: PositiveInt | None = None
+    """Optimizer steps. If unset, enough for `epochs`."""
+    epochs: PositiveFloat = 1
+    batch_size: PositiveInt
+    """Clips per step, each with all its questions, over all processes."""
+    micro_batch_size: PositiveInt
+    """Clips per forward pass. Gradients accumulate up to the batch."""
+    learning_rate: PositiveFloat
+    projector_learning_rate: PositiveFloat
+    lora_rank: PositiveInt
+    lora_alpha: PositiveInt
+    lora_targets: list[str] = ["q_proj", "k_proj", "v_proj", "o_proj"]
+    align_steps: NonNegativeInt = 0
+    """Steps that first fit a base model's projectors to the class words in `--sources`."""
+    swap_rate: Share = 0
+    tati_form: Literal["paired", "full"] = "paired"
+    time_steps: PositiveInt = 16
+    p_mask: Share = 0.15
+    validation_share: Annotated[float, Field(ge=0, lt=1)] = 0
+    gradient_checkpointing: bool = False
+    save_every: PositiveInt = 50
+    seed: NonNegativeInt = 0
+
+    def fusion(self, stage: str) -> Fusion:
+        return Fusion(form=self.tati_form, steps=self.time_steps) if stage in ("tati", "amd") else Fusion()
+
+
+def load_recipe(family: str, source: str | None, options: Mapping[str, Any]) -> Recipe:
+    """`source` is a file, or the name of a recipe that ships. Options that are None are not set."""
+    settings = _read("mini" if family == "mini" else "paper")
+    for layer in (_read(source) if source else {}, {key: value for key, value in options.items() if value is not None}):
+        if "epochs" in layer:
+            settings.pop("steps", None)
+        settings |= layer
+    return validate(Recipe, settings, source or "training settings")
+
+
+def _read(source: str) -> dict[str, Any]:
+    path = RECIPES / f"{source}.toml" if source in ("mini", "paper") else Path(source)
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None

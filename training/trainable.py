@@ -1,0 +1,67 @@
+"""Readies a loaded model for a stage, and saves what the stage trained."""
+
+import dataclasses
+from pathlib import Path
+
+import torch
+from peft import LoraConfig
+from safetensors.torch import save
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from avconflict.harness.errors import InputError
+from avconflict.harness.files import replacing
+from avconflict.harness.variants import CONNECTOR_FILE, Fusion
+from avconflict.models.adapters import WEIGHTS_FILE
+from avconflict.models.projected import ProjectedFamily
+from avconflict.training.recipe import Recipe
+
+
+def start_connector(family: ProjectedFamily, fusion: Fusion) -> None:
+    """A float32 copy of the connector in use, keeping its time embedding if the steps are the same."""
+    previous = family.connector
+    connector = family.copy_connector(previous, fusion).float().requires_grad_(True)
+    if previous.time_embedding is not None and connector.time_embedding is not None:
+        if previous.fusion.steps != fusion.steps:
+            raise InputError(f"the starting model has {previous.fusion.steps} time steps; set time_steps to that")
+        connector.time_embedding.data.copy_(previous.time_embedding)
+    family.connector = connector
+
+
+def start_adapter(family: ProjectedFamily, recipe: Recipe, previous: Path | None, out: Path) -> Path:
+    """Goes on training the previous stage's adapter, or adds one. Returns the folder that it is known by."""
+    if previous is None:
+        config = LoraConfig(r=recipe.lora_rank, lora_alpha=recipe.lora_alpha, target_modules=recipe.lora_targets)
+        try:
+            family.adapters.add(out, config)
+        except ValueError as error:
+            raise InputError(f"lora_targets: {error}") from None
+    for name, weight in family.model.named_parameters():
+        if "lora_" in name:
+            weight.data = weight.data.float()
+            weight.requires_grad_(True)
+    return previous or out
+
+
+def checkpoint_gradients(family: ProjectedFamily) -> None:
+    family.stack.gradient_checkpointing_enable({"use_reentrant": False})
+    # Layers recompute only in training mode. Their children stay in evaluation mode, so no dropout starts.
+    for layer in family.stack.modules():
+        if isinstance(layer, GradientCheckpointingLayer):
+            layer.training = True
+
+
+def save_connector(family: ProjectedFamily, out: Path) -> None:
+    _save(family.connector.state_dict(), out / CONNECTOR_FILE)
+
+
+def save_adapter(family: ProjectedFamily, adapter: Path, base: str, out: Path) -> None:
+    """As peft saves one. The config comes last, since it is what marks the folder as a model."""
+    _save(family.adapters.state(adapter), out / WEIGHTS_FILE)
+    config = dataclasses.replace(family.adapters.config(adapter), base_model_name_or_path=base, inference_mode=True)
+    config.save_pretrained(str(out))
+
+
+def _save(tensors: dict[str, torch.Tensor], path: Path) -> None:
+    # Not save_file, whose files only their owner can read.
+    with replacing(path) as scratch:
+        scratch.write_bytes(save({name: t.detach().contiguous() for name, t in tensors.items()}, {"format": "pt"}))
