@@ -1,0 +1,106 @@
+"""VideoLLaMA2 on Qwen2: a vision tower with the STC connector and, if the checkpoint hears, BEATs."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+from accelerate import init_empty_weights
+from torch import Tensor, nn
+from transformers import Qwen2Tokenizer
+
+from avconflict.harness.checkpoints import Base
+from avconflict.harness.errors import InputError
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.settings import Inputs
+from avconflict.harness.variants import Fusion
+from avconflict.models.family import Sense
+from avconflict.models.fusion import Connector
+from avconflict.models.loading import load_pretrained
+from avconflict.models.projected import ProjectedFamily
+from avconflict.models.timeline import timed_frames, timed_frames_key, timed_sound, timed_sound_key
+from avconflict.models.tokens import Modality
+from avconflict.models.videollama2 import weights
+from avconflict.models.videollama2.beats import Beats, BeatsSizes
+from avconflict.models.videollama2.config import read_media_config
+from avconflict.models.videollama2.sound import PADDED_TOKENS, filterbank, stretches, windowed
+from avconflict.models.videollama2.stc import PADDINGS, StcConnector, mlp
+from avconflict.models.videollama2.vision import VisionTower
+
+# The makers' trainer saves both beside an adapter. Only the config comes along from the hub.
+MAKERS_ADAPTER_FILES = ("non_lora_trainables.bin", "config.json")
+
+
+class VideoLlama2(ProjectedFamily):
+    def __init__(self, base: Base, dtype: torch.dtype, devices: Sequence[str]) -> None:
+        folder = base.folder()
+        config = read_media_config(folder)
+        tensors = weights.media_tensors(folder)
+        sizes = BeatsSizes.of(weights.under(weights.BEATS, tensors))
+        with init_empty_weights():
+            self.vision = VisionTower(base.folder("vision"), config.mm_vision_select_layer)
+            self.stc = StcConnector(config.mm_hidden_size, config.hidden_size, PADDINGS[config.mm_projector_type])
+            self.beats = Beats(sizes) if base.hears else None
+            audio_projector = mlp(sizes.width, config.hidden_size) if base.hears else None
+
+        # The makers' audio-visual code discards the shards' copy of the vision tower; their video-only code runs it.
+        parts: dict[str, nn.Module] = {weights.VIDEO_PROJECTOR: self.stc}
+        if self.beats and audio_projector:
+            parts |= {weights.BEATS: self.beats, weights.AUDIO_PROJECTOR: audio_projector}
+            for name in self.vision.model.state_dict():
+                tensors.pop(weights.VISION + name, None)
+            weights.load_tower(self.vision.model, base.folder("vision"), dtype, devices[0])
+        else:
+            parts[weights.VISION] = self.vision.model
+        weights.load_parts(parts, tensors, folder, dtype, devices[0])
+
+        # Last, so that it is spread over the memory that the towers leave.
+        model = load_pretrained(weights.LanguageModel, folder, dtype, devices, use_kernels=False)
+        tokenizer = Qwen2Tokenizer.from_pretrained(folder)
+        listed = model.generation_config.eos_token_id or []
+        end_tokens = dict.fromkeys([tokenizer.eos_token_id, *([listed] if isinstance(listed, int) else listed)])
+        connector = Connector(self.stc, audio_projector, Fusion(), config.hidden_size)
+        super().__init__(model, tokenizer, list(end_tokens), connector)
+        self.frames = config.num_frames
+
+    def use(self, variant: Path | None) -> None:
+        if variant and any((variant / name).exists() for name in MAKERS_ADAPTER_FILES):
+            raise InputError(
+                f"{variant}: VideoLLaMA2's trainer keeps trained projectors in non_lora_trainables.bin, a pickle "
+                "that is not read; merge the adapter with the makers' code or, if only LoRA weights were trained, "
+                f"remove {' and '.join(MAKERS_ADAPTER_FILES)}"
+            )
+        super().use(variant)
+
+    def fused_senses(self, clip: Clip, inputs: Inputs, fusion: Fusion) -> dict[str, Sense]:
+        senses = {"video": self._picture(clip, inputs, fusion)}
+        if self.beats:
+            senses["audio"] = self._sound(clip, fusion)
+        return senses
+
+    def actc_totals(self, inputs: Inputs) -> dict[Modality, int]:
+        video = self.stc.halved(inputs.frames or self.frames) * self.stc.halved(self.vision.side) ** 2
+        return {Modality.VIDEO: video} | ({Modality.AUDIO: PADDED_TOKENS} if self.beats else {})
+
+    def _picture(self, clip: Clip, inputs: Inputs, fusion: Fusion) -> Sense:
+        count = inputs.frames or (self.stc.frames_for(fusion.steps) if fusion.timed else self.frames)
+        if not self.stc.halved(count):
+            raise InputError("VideoLLaMA2 merges frames in pairs, so it needs at least 2")
+        if fusion.timed:
+            key, read = timed_frames_key(clip, count), partial(timed_frames, clip, count)
+        else:
+            key, read = f"{clip.picture_key}/{count} even", partial(clip.even_frames, count)
+        return Sense(key, lambda: self.vision.pixels(read()), self.vision)
+
+    def _sound(self, clip: Clip, fusion: Fusion) -> Sense:
+        if fusion.timed:
+            return Sense(timed_sound_key(clip), lambda: list(map(filterbank, stretches(timed_sound(clip)))), self._hear)
+        return Sense(f"{clip.sound_key}/windowed", lambda: [filterbank(windowed(clip.sound()))], self._hear)
+
+    def _hear(self, filterbanks: Sequence[Tensor]) -> Tensor:
+        assert self.beats is not None
+        return torch.cat([self.beats(stretch) for stretch in filterbanks])
+
+
+def load(base: Base, dtype: torch.dtype, devices: Sequence[str]) -> VideoLlama2:
+    return VideoLlama2(base, dtype, devices)
