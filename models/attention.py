@@ -5,6 +5,7 @@ else in a transformer works token by token, so the stock layers run on the packe
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,14 +13,37 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from avconflict.harness.errors import InputError
+
 IMPLEMENTATION = "avconflict_packed"
 PREFIX = -1
+UNSUPPORTED = {"softcap": "soft-capped attention", "s_aux": "attention sinks", "position_bias": "attention biases"}
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Stretches of a prefix, such as frames, whose tokens also see later ones in the same stretch."""
+
+    members: Tensor
+    """[prefix length] of bool. Each unbroken run is a block."""
+    windowed: bool
+    """They count only in sliding layers and within the window, rather than everywhere."""
+
+    def widen(self, visible: Tensor, window: int | None) -> Tensor:
+        run = (~self.members).cumsum(0)
+        together = (run[:, None] == run) & self.members[:, None] & self.members
+        if not self.windowed:
+            return visible | together
+        return visible | together.triu() if window else visible
 
 
 class ClipAttention:
     """One clip's part of the row, and its keys and values from earlier steps."""
 
-    def __init__(self, prefix_length: int, question_lengths: Sequence[int], *, cache: bool) -> None:
+    def __init__(
+        self, prefix_length: int, question_lengths: Sequence[int], *, cache: bool, blocks: Blocks | None = None
+    ) -> None:
+        self._blocks = blocks
         self._cache: dict[nn.Module, tuple[Tensor, Tensor]] | None = {} if cache else None
         self._lengths = dict.fromkeys(range(len(question_lengths)), prefix_length)
         self._owner = torch.full((prefix_length,), PREFIX)
@@ -37,6 +61,7 @@ class ClipAttention:
         self._place = torch.cat([self._place, torch.tensor(places, dtype=torch.long)])
         self._new_prefix, self._new_questions = 0, len(owners)
         self._masks: dict[tuple[int | None, int, torch.device], Tensor] = {}
+        self._prefix_masks: dict[tuple[int | None, torch.device], Tensor] = {}
 
     @property
     def width(self) -> int:
@@ -56,14 +81,24 @@ class ClipAttention:
         if not prefix:
             return [questions]
         query, key, value = query[:, :, :prefix], key[:, :, :prefix], value[:, :, :prefix]
-        mask = (
-            self._visible(slice(prefix), slice(prefix), window).to(key.device) if window and window < prefix else None
-        )
+        mask = self._prefix_mask(window, key.device)
         causal = mask is None
         return [
             scaled_dot_product_attention(query, key, value, mask, is_causal=causal, scale=scale, enable_gqa=True),
             questions,
         ]
+
+    def _prefix_mask(self, window: int | None, device: torch.device) -> Tensor | None:
+        """None where the prefix is plainly causal."""
+        prefix = self._new_prefix
+        if self._blocks is None and not (window and window < prefix):
+            return None
+        if (window, device) not in self._prefix_masks:
+            visible = self._visible(slice(prefix), slice(prefix), window)
+            if self._blocks:
+                visible = self._blocks.widen(visible, window)
+            self._prefix_masks[window, device] = visible.to(device)
+        return self._prefix_masks[window, device]
 
     def _attend_questions(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
@@ -90,13 +125,18 @@ def packed_attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attention_mask: None,
+    attention_mask: Tensor | None,
     *,
     clips: Sequence[ClipAttention],
     scaling: float | None = None,
     sliding_window: int | None = None,
-    **_: Any,
+    **options: Any,
 ) -> tuple[Tensor, None]:
+    unsupported = [feature for option, feature in UNSUPPORTED.items() if options.get(option) is not None]
+    if attention_mask is not None or not getattr(module, "is_causal", True):
+        unsupported.append("attention that is not causal")
+    if unsupported:
+        raise InputError(f"{type(module).__name__} uses {unsupported[0]}, which is not supported")
     widths = [clip.width for clip in clips]
     parts = zip(clips, *(states.split(widths, dim=2) for states in (query, key, value)), strict=True)
     outputs = [output for clip, q, k, v in parts for output in clip.attend(module, q, k, v, scaling, sliding_window)]

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.settings import Inputs
 from avconflict.models.adapters import Adapters
-from avconflict.models.attention import IMPLEMENTATION, ClipAttention
+from avconflict.models.attention import IMPLEMENTATION, Blocks, ClipAttention
 from avconflict.models.tokens import Modality, Tokens
 
 
@@ -76,6 +76,10 @@ class Family(ABC):
     def stack_inputs(self, tokens: Tokens) -> dict[str, Any]:
         """The language model's arguments for a packed row."""
         return {"inputs_embeds": tokens.embeds[None], "position_ids": tokens.positions.unsqueeze(-2).to(self.device)}
+
+    def blocks(self, prefix: Tokens) -> Blocks | None:
+        """Where attention within the prefix runs both ways."""
+        return None
 
     def hidden_states(self, tokens: Tokens, clips: Sequence[ClipAttention]) -> Tensor:
         """[length, width], after the final norm."""

@@ -24,7 +24,8 @@ def pack(family: Family, clips: Sequence[tuple[Tokens, Sequence[Sequence[int]]]]
         ids = [token for question in questions for token in question]
         positions = [start + offset for question in questions for offset in range(len(question))]
         stretches += [prefix, family.text(ids, positions)]
-        attentions.append(ClipAttention(len(prefix), [len(question) for question in questions], cache=cache))
+        lengths = [len(question) for question in questions]
+        attentions.append(ClipAttention(len(prefix), lengths, cache=cache, blocks=family.blocks(prefix)))
         length += len(prefix)
         for question in questions:
             length += len(question)

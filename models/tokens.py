@@ -30,7 +30,8 @@ class Tokens:
 
     @property
     def next_position(self) -> int:
-        return int(self.positions.max()) + 1
+        """Follows the last token, which need not have the highest position where sound and picture interleave."""
+        return round(float(self.positions[..., -1].max())) + 1
 
     def counts(self) -> dict[str, int]:
         return {modality.name.lower(): int((self.modality == modality).sum()) for modality in Modality}

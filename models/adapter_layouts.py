@@ -1,0 +1,79 @@
+"""Reads adapters that were saved under other module paths: by an older transformers, or from an enclosing model."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from peft import LoraConfig
+from peft.tuners.tuners_utils import check_target_module_exists
+from peft.utils.other import get_pattern_key
+
+PEFT_PREFIX = "base_model.model."
+
+
+@dataclass(frozen=True)
+class Layout:
+    renamings: tuple[tuple[str, str], ...] = ()
+    """Patterns and replacements that, in turn, take a path of today to the saved one."""
+    ignored: tuple[str, ...] = ()
+    """Parts of the enclosing model that play no part in an answer."""
+
+    def saved_path(self, path: str) -> str:
+        return reduce(lambda path, renaming: re.sub(*renaming, path), self.renamings, path)
+
+
+class Translation:
+    """From one layout to today's. `paths` are those of the model's modules and parameters."""
+
+    def __init__(self, layout: Layout, paths: Collection[str]) -> None:
+        self._layout = layout
+        self._paths = {layout.saved_path(path): path for path in paths}
+
+    def known_part(self, tensor: str) -> str:
+        """The longest path of the model that begins the tensor's name."""
+        path = tensor.removeprefix(PEFT_PREFIX)
+        while path and path not in self._paths:
+            path = path.rpartition(".")[0]
+        return path
+
+    def names(self, tensors: Collection[str]) -> dict[str, str]:
+        """Today's name for each saved one that is not ignored."""
+        ignored = tuple(f"{PEFT_PREFIX}{part}." for part in self._layout.ignored)
+        known = {name: self.known_part(name) for name in tensors if not name.startswith(ignored)}
+        return {
+            name: name.replace(PEFT_PREFIX + path, PEFT_PREFIX + self._paths.get(path, ""), 1)
+            for name, path in known.items()
+        }
+
+    def config(self, saved: LoraConfig) -> LoraConfig:
+        """Spells out every path that the saved patterns meant."""
+        if not self._layout.renamings:
+            return saved
+        targets = {old: new for old, new in self._paths.items() if check_target_module_exists(saved, old)}
+
+        def ending_in(endings: Sequence[str] | None) -> list[str] | None:
+            return [new for old, new in self._paths.items() if old.endswith(tuple(endings or ()))] or None
+
+        def per_path(patterns: Mapping[str, float] | None) -> dict[str, float]:
+            values = dict(patterns or {})
+            keys = {new: get_pattern_key(list(values), old) for old, new in self._paths.items()}
+            return {f"^{re.escape(new)}": values[key] for new, key in keys.items() if key in values}
+
+        return replace(
+            saved,
+            target_modules="|".join(map(re.escape, targets.values())) or None,
+            target_parameters=ending_in(saved.target_parameters),
+            modules_to_save=ending_in(saved.modules_to_save),
+            rank_pattern=per_path(saved.rank_pattern),
+            alpha_pattern=per_path(saved.alpha_pattern),
+            exclude_modules=None,
+            layers_to_transform=None,
+            layers_pattern=None,
+        )
+
+
+def best_translation(layouts: Sequence[Layout], paths: Collection[str], tensors: Collection[str]) -> Translation:
+    """The one that explains the most of the tensors' names; today's where it does as well as any."""
+    translations = [Translation(layout, paths) for layout in (Layout(), *layouts)]
+    return max(translations, key=lambda translation: sum(len(translation.known_part(name)) for name in tensors))

@@ -1,0 +1,63 @@
+"""Gemma 4: frames with their timestamps, then the sound if the checkpoint has an audio tower."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from transformers import Gemma4ForConditionalGeneration, Gemma4Processor
+from transformers.video_utils import VideoMetadata
+
+from avconflict.harness.errors import InputError
+from avconflict.harness.media.clip import SAMPLE_RATE, Clip
+from avconflict.harness.media.probe import VideoTrack
+from avconflict.models.attention import Blocks
+from avconflict.models.processed import ProcessedFamily, frame_rate
+from avconflict.models.tokens import Modality, Tokens
+
+MAX_SOUND_SECONDS = 30
+PER_LAYER = "per_layer_inputs"
+
+
+class Gemma4(ProcessedFamily):
+    model_class: ClassVar[Any] = Gemma4ForConditionalGeneration
+    processor_class: ClassVar[Any] = Gemma4Processor
+    end_tags = ("<turn|>", "<eos>")
+    windowed_blocks = True
+
+    def frame_picks(self, video: VideoTrack, count: int | None) -> list[int]:
+        count = count or self.processor.video_processor.num_frames
+        return [index * video.frames // count for index in range(count)]
+
+    def processor_options(self, clip: Clip, picks: list[int], samples: int) -> dict[str, Any]:
+        # A codec's last packet may run a little past the end of a clip that was cut at the limit.
+        if (seconds := samples / SAMPLE_RATE) > MAX_SOUND_SECONDS + 0.25:
+            raise InputError(f"{clip.path}: {seconds:.1f} s of sound, but Gemma 4 hears at most {MAX_SOUND_SECONDS} s")
+        assert clip.info.video is not None
+        metadata = VideoMetadata(clip.info.video.frames, frame_rate(clip.info.video), frames_indices=picks)
+        return {"videos_kwargs": {"video_metadata": [metadata]}, "audio_kwargs": {"truncation": False}}
+
+    def extras(self, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
+        return {} if arguments.get(PER_LAYER) is None else {PER_LAYER: arguments[PER_LAYER][0]}
+
+    def text(self, ids: Sequence[int], positions: Sequence[int]) -> Tokens:
+        tokens = super().text(ids, positions)
+        stack: Any = self.stack
+        if getattr(stack, "hidden_size_per_layer_input", 0):
+            tokens.extras[PER_LAYER] = stack.get_per_layer_inputs(torch.tensor(ids, device=self.device).long())
+        return tokens
+
+    def stack_inputs(self, tokens: Tokens) -> dict[str, Any]:
+        return super().stack_inputs(tokens) | {name: extra[None] for name, extra in tokens.extras.items()}
+
+    def blocks(self, prefix: Tokens) -> Blocks | None:
+        if self.stack.config.use_bidirectional_attention != "vision":
+            return None
+        return Blocks(prefix.modality == Modality.VIDEO, self.windowed_blocks)
+
+    def logits(self, hidden_states: Tensor) -> Tensor:
+        logits, cap = super().logits(hidden_states), self.stack.config.final_logit_softcapping
+        return logits if cap is None else torch.tanh(logits / cap) * cap
+
+
+load = Gemma4

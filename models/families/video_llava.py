@@ -1,0 +1,33 @@
+"""Video-LLaVA, which does not hear."""
+
+import numpy as np
+from transformers import VideoLlavaForConditionalGeneration, VideoLlavaProcessor
+
+from avconflict.harness.media.probe import VideoTrack
+from avconflict.models.adapter_layouts import Layout
+from avconflict.models.processed import ProcessedFamily
+
+FRAMES = 8
+TRANSFORMERS_4 = ((r"^(model\.(image|video)_tower)\.", r"\1.vision_model."),)
+BEFORE_4_52 = (
+    (r"^model\.language_model\b", "language_model.model"),
+    (r"^lm_head\b", "language_model.lm_head"),
+    (r"^model\.", ""),
+)
+
+
+class VideoLlava(ProcessedFamily):
+    model_class = VideoLlavaForConditionalGeneration
+    processor_class = VideoLlavaProcessor
+    end_tags = ("</s>",)
+    adapter_layouts = (Layout(TRANSFORMERS_4), Layout(TRANSFORMERS_4 + BEFORE_4_52))
+
+    def frame_picks(self, video: VideoTrack, count: int | None) -> list[int]:
+        return [int(index) for index in np.linspace(0, video.frames - 1, count or FRAMES)]
+
+    def prompt(self, question: str, system: str | None) -> str:
+        turn = f"USER: {self.closing_tag}\n{question} ASSISTANT:"
+        return f"{system} {turn}" if system else turn
+
+
+load = VideoLlava

@@ -1,0 +1,370 @@
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import groupby
+
+import av
+import numpy as np
+import pytest
+import torch
+import transformers
+from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file, save_file
+from support.suite import DEMO_VIDEOS, suite
+from support.tiny_gemma import write_deaf_gemma4, write_gemma4, write_gemma4_unified
+from support.tiny_omni import makers_name, write_qwen3_omni, write_qwen25_omni
+from support.tiny_video_llava import published_name, write_video_llava
+
+from avconflict.harness.checkpoints import find_checkpoint
+from avconflict.harness.errors import InputError
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.settings import Inputs
+from avconflict.models.attention import packed_attention
+from avconflict.models.engine import Query, generate
+from avconflict.models.loading import load_family
+from avconflict.models.tokens import Modality
+
+MODELS = {
+    "qwen2.5": (write_qwen25_omni, "Qwen2_5OmniThinkerForConditionalGeneration"),
+    "qwen3": (write_qwen3_omni, "Qwen3OmniMoeThinkerForConditionalGeneration"),
+    "gemma": (write_gemma4, "Gemma4ForConditionalGeneration"),
+    "gemma-deaf": (write_deaf_gemma4, "Gemma4ForConditionalGeneration"),
+    "gemma-unified": (write_gemma4_unified, "Gemma4UnifiedForConditionalGeneration"),
+    "llava": (write_video_llava, "VideoLlavaForConditionalGeneration"),
+}
+DEAF = {"gemma-deaf", "llava"}
+QWEN_SYSTEM = (
+    "You are Qwen, a virtual human developed by the Qwen Team, Alibaba Group, capable of perceiving auditory and "
+    "visual inputs, as well as generating text and speech."
+)
+CLIP = sorted(DEMO_VIDEOS.iterdir())[0]
+QUESTIONS = ["Is the dog visible in the video?", "Rain?"]
+STEPS = 4
+DEFAULTS = Inputs()
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    return cache(lambda name: MODELS[name][0](tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture(scope="module")
+def families(folders):
+    return cache(lambda name: load(folders(name)))
+
+
+@pytest.fixture(scope="module")
+def uneven_clip(tmp_path_factory):
+    """Not square, and sampled at a rate that gives Qwen3-Omni fractional positions."""
+    return write_clip(tmp_path_factory.mktemp("clips") / "uneven.mov", frames=19, rate=7, sound_seconds=2.3)
+
+
+def write_clip(path, frames, rate, sound_seconds, size=(48, 64)):
+    random = np.random.default_rng(0)
+    with av.open(path, "w") as file:
+        picture = file.add_stream("libx264", rate=rate, height=size[0], width=size[1])
+        sound = file.add_stream("pcm_s16le", rate=16000, layout="mono")
+        for pixels in random.integers(0, 256, (frames, *size, 3), np.uint8):
+            file.mux(picture.encode(av.VideoFrame.from_ndarray(pixels)))
+        noise = random.integers(-9000, 9000, (1, int(16000 * sound_seconds)), np.int16)
+        samples = av.AudioFrame.from_ndarray(noise, layout="mono")
+        samples.rate = 16000
+        file.mux([*sound.encode(samples), *sound.encode(), *picture.encode()])
+    return path
+
+
+def load(folder, dtype="float32"):
+    return load_family(find_checkpoint(str(folder)).base, dtype, ["cpu"])
+
+
+def sense_of(family, path, inputs=DEFAULTS, variant=None):
+    return family.senses(Clip(path, mute=inputs.mute, blank=inputs.blank), inputs, variant)["clip"]
+
+
+@torch.inference_mode()
+def prefix_of(family, path, inputs=DEFAULTS, variant=None):
+    family.use(variant)
+    sense = sense_of(family, path, inputs, variant)
+    return family.prefix({"clip": sense.encode(sense.read())}, inputs)
+
+
+@torch.inference_mode()
+def our_logits(family, paths, questions=QUESTIONS[:1], inputs=DEFAULTS, variant=None):
+    """For each question of each clip, [steps, vocabulary]."""
+    queries = [Query(family.question_ids(question, inputs), STEPS) for question in questions]
+    answers = generate(family, [(prefix_of(family, path, inputs, variant), queries) for path in paths], top=10_000)
+    return [torch.tensor([[logit for _, logit in sorted(step)] for step in answer.top]) for answer in answers]
+
+
+def stock_model(name, folder):
+    return getattr(transformers, MODELS[name][1]).from_pretrained(folder)
+
+
+def stock_inputs(name, folder, path, question, system=None):
+    """The processor opens the file and picks the frames. Its own sound loaders need FFmpeg's libraries."""
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    frames, metadata = transformers.video_utils.load_video(str(path), backend="pyav")
+    with av.open(path) as file:
+        resampler = av.AudioResampler("s16", "mono", 16000)
+        pieces = [piece for frame in [*file.decode(audio=0), None] for piece in resampler.resample(frame)]
+    sound = np.concatenate([piece.to_ndarray()[0] for piece in pieces]).astype(np.float32) / 32768
+    if name == "llava":
+        text = f"{system + ' ' if system else ''}USER: <video>\n{question} ASSISTANT:"
+        return processor(text=text, videos=frames[np.linspace(0, len(frames) - 1, 8, dtype=int)], return_tensors="pt")
+
+    separate_sound = [{"type": "audio"}] if name in ("gemma", "gemma-unified") else []
+    messages = [{"role": "user", "content": [{"type": "video"}, *separate_sound, {"type": "text", "text": question}]}]
+    if system := system or (name == "qwen2.5" and QWEN_SYSTEM):
+        messages.insert(0, {"role": "system", "content": [{"type": "text", "text": system}]})
+    text = processor.apply_chat_template(messages, add_generation_prompt=True)
+    if name.startswith("gemma"):
+        sounds = [sound] if separate_sound else None
+        return processor(text=text, videos=[frames], video_metadata=[metadata], audio=sounds, return_tensors="pt")
+
+    seconds = len(frames) / metadata.fps
+    count = int(seconds) * 2
+    picked = frames[np.linspace(0, len(frames) - 1, count).round().astype(int)]
+    options = {"load_audio_from_video": True, "audio_from_video_indices": [0], "fps": count / seconds}
+    batch = processor(text=text, videos=[picked], audio=[sound], return_tensors="pt", **options)
+    return {**batch, "use_audio_in_video": True}
+
+
+def stock_logits(model, inputs):
+    options = {"max_new_tokens": STEPS, "do_sample": False, "eos_token_id": None}
+    return torch.cat(model.generate(**inputs, **options, output_logits=True, return_dict_in_generate=True).logits)
+
+
+def assert_close(ours, expected):
+    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
+
+
+def differ(first, second):
+    return (first[0] - second[0]).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_batch_of_clips_and_questions_equals_the_stock_model_on_each_alone(name, folders, families, uneven_clip):
+    model, asked = stock_model(name, folders(name)), [(path, q) for path in (CLIP, uneven_clip) for q in QUESTIONS]
+    batched = our_logits(families(name), [CLIP, uneven_clip], QUESTIONS)
+    for ours, (path, question) in zip(batched, asked, strict=True):
+        assert_close(ours, stock_logits(model, stock_inputs(name, folders(name), path, question)))
+    assert_close(our_logits(families(name), [uneven_clip], QUESTIONS[1:])[0], batched[-1])
+
+
+@pytest.mark.parametrize("name", ["qwen2.5", "gemma", "llava"])
+def test_a_system_prompt_goes_where_the_stock_prompt_has_it(name, folders, families, uneven_clip):
+    (ours,) = our_logits(families(name), [uneven_clip], inputs=Inputs("Be brief."))
+    inputs = stock_inputs(name, folders(name), uneven_clip, QUESTIONS[0], "Be brief.")
+    assert_close(ours, stock_logits(stock_model(name, folders(name)), inputs))
+
+
+def test_text_follows_the_last_token_when_the_picture_has_higher_positions(folders, families, tmp_path):
+    path = write_clip(tmp_path / "short_sound.mov", frames=8, rate=4, sound_seconds=0.3)
+    inputs = stock_inputs("qwen2.5", folders("qwen2.5"), path, QUESTIONS[0])
+    expected = stock_logits(stock_model("qwen2.5", folders("qwen2.5")), inputs)
+    assert_close(our_logits(families("qwen2.5"), [path])[0], expected)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_input_settings_change_the_logits_and_the_key(name, folders, families, uneven_clip):
+    family, hears = families(name), name not in DEAF
+    assert find_checkpoint(str(folders(name))).base.hears == hears
+    (plain,) = our_logits(family, [uneven_clip])
+    for inputs, matters in {Inputs(mute=True): hears, Inputs(blank=True): True, Inputs(frames=2): True}.items():
+        assert differ(our_logits(family, [uneven_clip], inputs=inputs)[0], plain) == matters
+        assert (sense_of(family, uneven_clip, inputs).key != sense_of(family, uneven_clip).key) == matters
+
+
+@pytest.mark.parametrize(
+    ("name", "runs"),
+    [
+        # 144 tokens for each pair of frames; 25 or 13 for each second of sound.
+        ("qwen2.5", [("VIDEO", 288), ("AUDIO", 50)] * 2),
+        ("qwen3", [("VIDEO", 144), ("AUDIO", 13)] * 4),
+        ("gemma", [("VIDEO", 64)] * 5 + [("AUDIO", 100)]),
+        ("gemma-deaf", [("VIDEO", 64)] * 5),
+        ("llava", [("VIDEO", 8 * 17)]),
+    ],
+)
+def test_picture_and_sound_are_marked_in_their_order(name, runs, families, tmp_path):
+    path = write_clip(tmp_path / "clip.mov", frames=16, rate=4, sound_seconds=4, size=(48, 48))
+    found = [
+        (Modality(kind).name, len(list(run)))
+        for kind, run in groupby(prefix_of(families(name), path).modality.tolist())
+    ]
+    assert [run for run in found if run[0] != "TEXT"] == runs
+
+
+def test_long_sound_is_heard_whole_or_refused(families, tmp_path):
+    path = write_clip(tmp_path / "long.mov", frames=4, rate=1, sound_seconds=302)
+    assert prefix_of(families("qwen2.5"), path).counts()["audio"] == 302 * 25
+    with pytest.raises(InputError, match=r"long\.mov: 302\.0 s of sound, but Gemma 4 hears at most 30 s"):
+        prefix_of(families("gemma"), path)
+
+
+def test_clips_are_read_side_by_side(families):
+    sense = sense_of(families("gemma"), CLIP)
+    with ThreadPoolExecutor(4) as threads:
+        batches = list(threads.map(lambda _: sense.read(), range(8)))
+    assert all(torch.equal(batch["input_ids"], batches[0]["input_ids"]) for batch in batches)
+
+
+@pytest.mark.parametrize(("name", "tag"), [("qwen2.5", "<|im_end|>"), ("gemma", "<turn|>"), ("llava", "</s>")])
+def test_the_end_of_a_turn_ends_an_answer(name, tag, families):
+    assert families(name).tokenizer.decode(families(name).end_tokens[0]) == tag
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_bfloat16_runs_and_keeps_the_positions(name, folders, families, uneven_clip):
+    half = load(folders(name), "bfloat16")
+    assert torch.equal(prefix_of(half, uneven_clip).positions, prefix_of(families(name), uneven_clip).positions)
+    assert our_logits(half, [uneven_clip])[0].isfinite().all()
+
+
+@pytest.mark.parametrize("name", ["qwen2.5", "qwen3"])
+def test_a_thinker_saved_on_its_own_loads(name, folders, families, uneven_clip, tmp_path):
+    stock_model(name, folders(name)).save_pretrained(tmp_path)
+    transformers.AutoProcessor.from_pretrained(folders(name)).save_pretrained(tmp_path)
+    assert find_checkpoint(str(tmp_path)).base.family.endswith("_thinker")
+    assert_close(our_logits(load(tmp_path), [uneven_clip]), our_logits(families(name), [uneven_clip]))
+
+
+def edit_tensors(path, edit):
+    save_file(edit(load_file(path)), path, {"format": "pt"})
+
+
+def without(part):
+    return lambda tensors: {name: tensor for name, tensor in tensors.items() if part not in name}
+
+
+@pytest.mark.parametrize("name", ["qwen2.5", "qwen3", "gemma", "llava"])
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [(without("layers.0.self_attn.q_proj"), "missing"), (lambda old: old | {"stray.weight": torch.ones(1)}, "unused")],
+)
+def test_a_missing_or_stray_tensor_fails(name, edit, cause, folders, tmp_path):
+    folder = shutil.copytree(folders(name), tmp_path / "model")
+    edit_tensors(folder / "model.safetensors", edit)
+    with pytest.raises(InputError, match=f"{cause}: "):
+        load(folder)
+
+
+def test_attention_that_is_not_implemented_is_refused():
+    states = torch.zeros(1, 1, 1, 4)
+    with pytest.raises(InputError, match="soft-capped attention"):
+        packed_attention(torch.nn.Identity(), states, states, states, None, clips=[], softcap=50.0)
+
+
+def write_adapter(name, base, folder, **settings):
+    torch.manual_seed(1)
+    model = get_peft_model(stock_model(name, base), LoraConfig(r=2, lora_alpha=4, **settings))
+    for weight in model.parameters():
+        if weight.requires_grad:
+            weight.data += 0.05 * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    return folder
+
+
+def stock_adapter_logits(name, base, adapter, path):
+    model = PeftModel.from_pretrained(stock_model(name, base), adapter)
+    return stock_logits(model, stock_inputs(name, base, path, QUESTIONS[0]))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("qwen3", {"target_modules": ["q_proj", "qkv"]}),
+        ("qwen3", {"target_modules": ["v_proj"], "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}),
+        ("gemma", {"target_modules": r".*(language_model.*q_proj|q_proj\.linear)"}),
+        ("llava", {"target_modules": ["v_proj", "lm_head", "embed_tokens"], "use_rslora": True}),
+    ],
+)
+def test_an_adapter_equals_stock_peft(name, settings, folders, families, uneven_clip, tmp_path):
+    adapter = write_adapter(name, folders(name), tmp_path, **settings)
+    (ours,) = our_logits(families(name), [uneven_clip], variant=adapter)
+    assert_close(ours, stock_adapter_logits(name, folders(name), adapter, uneven_clip))
+    assert differ(ours, our_logits(families(name), [uneven_clip])[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "rename"),
+    [
+        ("qwen2.5", makers_name),
+        ("qwen2.5", lambda path: f"thinker.{path}"),
+        ("qwen2.5", lambda path: f"thinker.{makers_name(path)}"),
+        ("llava", lambda path: path.replace("_tower.", "_tower.vision_model.")),
+        ("llava", published_name),
+    ],
+)
+def test_an_adapter_saved_under_other_paths_gives_the_same(name, rename, folders, families, uneven_clip, tmp_path):
+    special = "model.language_model.layers.1.self_attn.q_proj"
+    settings = {"target_modules": ["q_proj"], "modules_to_save": ["lm_head"]}
+    patterns = {"rank_pattern": {special: 3}, "alpha_pattern": {special: 9}}
+    adapter = write_adapter(name, folders(name), tmp_path, **settings, **patterns)
+    expected = stock_adapter_logits(name, folders(name), adapter, uneven_clip)
+
+    prefix, weights, config = (
+        "base_model.model.",
+        adapter / "adapter_model.safetensors",
+        adapter / "adapter_config.json",
+    )
+    talker = {f"{prefix}talker.q_proj.lora_A.weight": torch.ones(1)} if "thinker" in rename(special) else {}
+    edit_tensors(weights, lambda old: {prefix + rename(key.removeprefix(prefix)): old[key] for key in old} | talker)
+    config.write_text(config.read_text().replace(special, rename(special)))
+    assert_close(our_logits(families(name), [uneven_clip], variant=adapter)[0], expected)
+
+
+def test_adapters_on_one_base_do_not_leak_and_share_only_what_they_leave_alone(folders, uneven_clip, tmp_path):
+    base = folders("qwen2.5")
+    family = load(base)
+    kinds = {
+        "text": {"target_modules": r".*language_model.*q_proj", "modules_to_save": ["lm_head"]},
+        "copied": {"target_modules": r".*language_model.*q_proj", "modules_to_save": ["merger", "embed_tokens"]},
+        "towers": {"target_modules": ["q_proj", "merger.mlp.0"], "use_dora": True},
+    }
+    text, copied, towers = (write_adapter("qwen2.5", base, tmp_path / kind, **kinds[kind]) for kind in kinds)
+    expected = {
+        adapter: stock_adapter_logits("qwen2.5", base, adapter, uneven_clip) for adapter in (text, copied, towers)
+    }
+    (expected[None],) = our_logits(family, [uneven_clip])
+    for variant in (copied, towers, text, None, copied, text, towers, None):
+        assert_close(our_logits(family, [uneven_clip], variant=variant)[0], expected[variant])
+    keys = {variant: sense_of(family, uneven_clip, variant=variant).key for variant in expected}
+    assert keys[text] == keys[None]
+    assert len(set(keys.values())) == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "edit", "cause"),
+    [
+        ({}, without("audio_tower"), "missing: .*audio_tower"),
+        ({"exclude_modules": ".*audio_tower.*"}, dict, "unused: .*audio_tower"),
+        ({"target_modules": ["nothing"]}, dict, "cannot be loaded"),
+        ({"init_lora_weights": "pissa"}, dict, "leave the base model as it is"),
+        ({"init_lora_weights": "olora"}, dict, "leave the base model as it is"),
+    ],
+)
+def test_a_bad_adapter_fails_every_time_and_leaves_no_trace(
+    settings, edit, cause, folders, families, uneven_clip, tmp_path
+):
+    family = families("qwen2.5")
+    before = our_logits(family, [uneven_clip])
+    adapter = write_adapter("qwen2.5", folders("qwen2.5"), tmp_path, target_modules=["q_proj"])
+    edit_tensors(adapter / "adapter_model.safetensors", edit)
+    config = adapter / "adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | settings))
+    for _ in range(2):
+        with pytest.raises(InputError, match=cause):
+            family.use(adapter)
+    assert torch.equal(our_logits(family, [uneven_clip])[0], before[0])
+
+
+def test_the_suite_runs_a_model_and_its_adapter_in_a_replica(folders, tmp_path):
+    base = folders("qwen2.5")
+    adapter = write_adapter("qwen2.5", base, tmp_path / "adapter", target_modules=["q_proj", "v_proj", "lm_head"])
+    finished = suite(tmp_path, f"--av-model=base={base}", f"--av-model=tuned={adapter}", "--av-limit=2", "--av-update")
+    assert finished.results, finished.output
+    assert finished.results["work"]["model_loads"] == 1
+    assert finished.results["work"]["answered"] == 2 * len(finished.answers(0)) > 0
+    assert finished.answers(0) != finished.answers(1)
