@@ -14,8 +14,10 @@ from filelock import FileLock, Timeout
 
 from avconflict.harness.checkpoints import Base, Checkpoint
 from avconflict.harness.decoders import Decoder
+from avconflict.harness.descriptions import Description, describe
 from avconflict.harness.devices import choose_dtype, place_replicas
 from avconflict.harness.errors import InputError
+from avconflict.harness.external import ENDPOINT, External
 from avconflict.harness.files import digest
 from avconflict.harness.jobs import ENGINE_VERSION, Answer, ClipRequests, Failure, Job, Request, Work, run_job
 from avconflict.harness.media.check import CheckedClip, check_media
@@ -50,16 +52,22 @@ class Answerer:
         self.digests: dict[Path, str] = {}
         """Of the clips and model files met so far."""
         self.clips: dict[Path, CheckedClip] = {}
+        self._descriptions: dict[Base, Description] = {}
+        self._never_stored: set[Base] = set()
+        self._tenant: External | None = None
 
     def answer(self, asks: Sequence[Ask]) -> list[Answer | Failure]:
         """One reply per ask. Raises, before any model is loaded, if a clip cannot be used."""
-        needs_sound: dict[Path, bool] = defaultdict(bool)
-        for ask in asks:
-            needs_sound[ask.clip] |= ask.checkpoint.base.hears and not self._inputs.mute
-        self.digests |= self._store.file_digests(needs_sound)
         with Pool(self._placements) as pool:
+            # Backwards, so that the model left running is the first to be asked.
+            for base in reversed(dict.fromkeys(ask.checkpoint.base for ask in asks)):
+                self._describe(base, pool)
+            needs_sound: dict[Path, bool] = defaultdict(bool)
+            for ask in asks:
+                needs_sound[ask.clip] |= self.hears(ask.checkpoint) and not self._inputs.mute
+            self.digests |= self._store.file_digests(needs_sound)
             self.clips |= check_media(needs_sound, self.digests, self._store, pool)
-            setup_key = cache(lambda checkpoint, decoder: digest(self.provenance(checkpoint, decoder), self._top))
+            setup_key = cache(self._setup_key)
             keys = [
                 "answer:"
                 + digest(setup_key(ask.checkpoint, ask.decoder), self.digests[ask.clip], *vars(ask.prompt).values())
@@ -70,7 +78,10 @@ class Answerer:
                 by_base[ask.checkpoint.base][key] = ask
             stored: dict[str, Answer] = {}
             fresh: dict[str, Answer | Failure] = {}
-            for wanted in by_base.values():
+            for base, wanted in by_base.items():
+                if base in self._never_stored:
+                    fresh |= self._infer(wanted, pool)
+                    continue
                 stored |= self._stored(wanted)
                 missing = {key: ask for key, ask in wanted.items() if key not in stored}
                 with self._turn({setup_key(ask.checkpoint, ask.decoder) for ask in missing.values()}):
@@ -80,8 +91,35 @@ class Answerer:
         self.work.answered += sum(isinstance(fresh.get(key), Answer) for key in keys)
         return [stored.get(key) or fresh[key] for key in keys]
 
+    def hears(self, checkpoint: Checkpoint) -> bool:
+        """For a model that only returns text, this is known once it has been asked something."""
+        return self._descriptions.get(checkpoint.base, checkpoint.base).hears
+
+    def _describe(self, base: Base, pool: Pool) -> None:
+        if base.external is None or base in self._descriptions:
+            return
+        self._make_room(base, pool)
+        description = self._descriptions[base] = describe(base.external, self._inputs, pool)
+        self.digests = self._store.file_digests(description.files) | self.digests
+        if reason := description.why_not_reusable():
+            self._never_stored.add(base)
+            print(f"note: the answers of {base.external.name} are not stored: {reason}", file=sys.stderr, flush=True)
+
+    def _make_room(self, base: Base, pool: Pool) -> None:
+        """Other people's code gets fresh replicas: only ending a process is sure to free what it holds."""
+        if base.external != self._tenant:
+            pool.close()
+        self._tenant = base.external
+
+    def _setup_key(self, checkpoint: Checkpoint, decoder: Decoder) -> str:
+        # A command or a URL is no part of the provenance, since it names a machine's paths and hosts.
+        external = checkpoint.base.external
+        return digest(self.provenance(checkpoint, decoder), external.target if external else self._top)
+
     def _provenance(self, checkpoint: Checkpoint, decoder: Decoder) -> dict[str, Any]:
         """All that can change an answer, apart from the clip and the prompt."""
+        if description := self._descriptions.get(checkpoint.base):
+            return description.provenance(self._inputs, self._kind, self.digests) | {"engine": ENGINE_VERSION}
         self.digests = self._store.file_digests(checkpoint.files) | self.digests
         return {
             "family": checkpoint.base.family,
@@ -113,10 +151,12 @@ class Answerer:
 
     def _infer(self, missing: Mapping[str, Ask], pool: Pool) -> dict[str, Answer | Failure]:
         replies: dict[str, Answer | Failure] = {}
-        # A second job in hand is decoded while the model runs. On a CPU it would only take the model's cores.
-        depth = 1 if self._kind == "cpu" else 2
+        if not missing:
+            return replies
+        base = next(iter(missing.values())).checkpoint.base
+        self._make_room(base, pool)
         with progress_bar("Answering", len(missing)) as advance:
-            for job, outcome in pool.run(run_job, self._jobs(missing), _one_clip_each, depth):
+            for job, outcome in pool.run(run_job, self._jobs(missing, base), _one_clip_each, *self._spread(base)):
                 if isinstance(outcome, ReplicaDied):
                     arrived: Mapping[str, Answer | Failure] = {
                         request.key: Failure(f"{clip.path}: {outcome}")
@@ -124,15 +164,26 @@ class Answerer:
                         for request in clip.requests
                     }
                 else:
-                    self._refuse_changed_files(job)
                     arrived = outcome.replies
-                    self._store.put({key: vars(reply) for key, reply in arrived.items() if isinstance(reply, Answer)})
+                    if base not in self._never_stored:
+                        self._keep(job, arrived)
                     self.work += outcome.work
                 replies |= arrived
                 advance(len(arrived))
         return replies
 
-    def _jobs(self, missing: Mapping[str, Ask]) -> list[Job]:
+    def _spread(self, base: Base) -> tuple[int, int | None]:
+        """How many jobs a replica has in hand, and how many replicas are used, if not all."""
+        if base.external and base.external.kind == ENDPOINT:
+            return base.external.serving.requests_at_once, 1
+        # A second job in hand is decoded while the model runs. On a CPU it would only take the model's cores.
+        return 1 if base.external or self._kind == "cpu" else 2, None
+
+    def _keep(self, job: Job, replies: Mapping[str, Answer | Failure]) -> None:
+        self._refuse_changed_files(job)
+        self._store.put({key: vars(reply) for key, reply in replies.items() if isinstance(reply, Answer)})
+
+    def _jobs(self, missing: Mapping[str, Ask], base: Base) -> list[Job]:
         """Set by the data alone. Twins fall side by side, so that their picture is encoded once."""
         by_clip: dict[Path, list[Request]] = defaultdict(list)
         for key, ask in missing.items():
@@ -142,15 +193,17 @@ class Answerer:
             for path in sorted(by_clip, key=lambda path: (self.clips[path].picture, self.digests[path]))
             for start in range(0, len(by_clip[path]), QUESTIONS_PER_PREFIX)
         ]
+        size = 1 if base.external else CLIPS_PER_JOB
         return [
-            Job(tuple(clips[start : start + CLIPS_PER_JOB]), self._inputs, self._dtype, self._top)
-            for start in range(0, len(clips), CLIPS_PER_JOB)
+            Job(tuple(clips[start : start + size]), self._inputs, self._dtype, self._top, self._descriptions.get(base))
+            for start in range(0, len(clips), size)
         ]
 
     def _refuse_changed_files(self, job: Job) -> None:
         """Answers from a file that changed after it was hashed would be stored under the old content's key."""
         checkpoints = {request.checkpoint for clip in job.clips for request in clip.requests}
         paths = {clip.path for clip in job.clips} | {path for checkpoint in checkpoints for path in checkpoint.files}
+        paths.update(job.expected.files if job.expected else ())
         now = self._store.file_digests(paths)
         if changed := sorted(path for path in paths if now.get(path) != self.digests.get(path)):
             raise InputError(f"{changed[0]}: changed during the run; the answers made before that are kept")

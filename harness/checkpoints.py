@@ -8,6 +8,7 @@ from typing import Any
 
 import avconflict
 from avconflict.harness.errors import InputError
+from avconflict.harness.external import External
 from avconflict.harness.files import digest, read_json_object
 from avconflict.harness.hub import locate, model_files
 from avconflict.harness.variants import ADAPTER_CONFIG_FILE, CONNECTOR_FILE, RECORD_FILE, read_record
@@ -28,6 +29,8 @@ class Base:
     folders: tuple[tuple[str, Path], ...] = ()
     """Its own folder, under "", and those of the parts that its config names."""
     runner: str = "avconflict.models.runner:run"
+    external: External | None = None
+    """Set if it only returns text. Its files and its hearing are then known only once it has started."""
 
     def folder(self, part: str = "") -> Path:
         return dict(self.folders)[part]
@@ -75,6 +78,10 @@ def find_checkpoint(source: str) -> Checkpoint:
     except InputError as error:
         named_in = folder / (RECORD_FILE if record else ADAPTER_CONFIG_FILE)
         raise InputError(f"{named_in}: its base model cannot be used: {error}") from None
+
+
+def external_checkpoint(model: External) -> Checkpoint:
+    return Checkpoint(Base(model.name, model.kind, runner="avconflict.models.external.runner:run", external=model))
 
 
 def _folder(source: str) -> Path:

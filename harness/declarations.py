@@ -19,6 +19,9 @@ VALUES = {
     "frames": ("N", "Frames taken from each clip. Default: the model's own number"),
     "max-new-tokens": ("N", "The longest answer. Default: 8 tokens for Yes/No questions, 64 for others"),
     "reader": ("NAME", "What decodes frames: pyav (default) or decord"),
+    "revision": ("TEXT", "The version of a worker:, openai: or python: model, under which its answers are reused"),
+    "timeout": ("SECONDS", "How long such a model may take over a clip; loading gets 6 times that. Default: 600"),
+    "concurrency": ("N", "Requests sent to an openai: model at once. Default: 8"),
 }
 SWITCHES = {
     "update": "Write the baselines from this run",

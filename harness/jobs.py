@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 
 from avconflict.harness.checkpoints import Base, Checkpoint
 from avconflict.harness.decoders import Decoder
+from avconflict.harness.descriptions import Description
 from avconflict.harness.devices import Placement
 from avconflict.harness.settings import Inputs, Prompt
 
@@ -38,6 +39,8 @@ class Job:
     dtype: str
     top: int = 0
     """How many of the best tokens to report at each step."""
+    expected: Description | None = None
+    """For a model that only returns text: what its answers' keys took it to be."""
 
     @property
     def base(self) -> Base:

@@ -1,12 +1,13 @@
 """All that a user chose for a run of the suites, checked and parsed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from avconflict.harness.datasets import Dataset
 from avconflict.harness.decoders import Decoder
 from avconflict.harness.errors import InputError
+from avconflict.harness.external import Serving, refuse_ignored_settings
 from avconflict.harness.questions import ALL
 from avconflict.harness.settings import Inputs, Prompting, Strictness
 from avconflict.harness.specs import PREDICTIONS, ModelSpec
@@ -27,6 +28,7 @@ class Options:
     cache: Path | None
     devices: str | None
     dtype: str | None
+    serving: Serving = field(default_factory=Serving)
 
     def __post_init__(self) -> None:
         _refuse_shared_names("models", [model.name for model in self.models])
@@ -39,6 +41,8 @@ class Options:
                 raise InputError(f"{model.name}: its answers are already made, so input settings cannot change them")
         if all(model.has_fixed_answers for model in self.models) and list(self.decoders) != [Decoder()]:
             raise InputError(f"{self.models[0].name}: its answers are already made, so a decoder cannot change them")
+        externals = [model.external for model in self.models]
+        refuse_ignored_settings(externals, self.serving, self.inputs, self.decoders, self.dtype)
 
     def decoders_for(self, model: ModelSpec) -> Sequence[Decoder]:
         return [Decoder()] if model.has_fixed_answers else self.decoders

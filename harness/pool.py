@@ -42,8 +42,9 @@ class Pool:
         tasks: Iterable[Task],
         split: Callable[[Task], Sequence[Task]],
         depth: int = 1,
+        replicas: int | None = None,
     ) -> Iterator[tuple[Task, Result | ReplicaDied]]:
-        """Yields results as they arrive, keeping `depth` tasks in each replica.
+        """Yields results as they arrive, keeping `depth` tasks in each replica, or in the first `replicas` only.
 
         A task whose replica died is `split`, and each part tried once more with a replica to itself.
         """
@@ -51,7 +52,7 @@ class Pool:
         running: dict[Future[Result], tuple[int, _Attempt[Task]]] = {}
         deaths_in_a_row = 0
         while waiting or running:
-            for slot in list(range(len(self._placements))) * depth:
+            for slot in list(range(len(self._placements[:replicas]))) * depth:
                 in_hand = [attempt for used, attempt in running.values() if used == slot]
                 if waiting and _has_room(in_hand, waiting[0], depth):
                     attempt = waiting.popleft()

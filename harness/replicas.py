@@ -3,13 +3,16 @@
 import itertools
 import multiprocessing
 import os
+import shutil
 import signal
+import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
@@ -38,6 +41,22 @@ def time_limit(seconds: float) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder that is removed even if this replica is killed."""
+    with tempfile.TemporaryDirectory(prefix=_scratch_prefix(os.getppid(), os.getpid())) as folder:
+        yield Path(folder)
+
+
+def _scratch_prefix(driver: int, replica: int | None) -> str:
+    return f"avconflict-replica-{driver}-{replica}-"
+
+
+def _remove_scratch(driver: int, replica: int | None) -> None:
+    for folder in Path(tempfile.gettempdir()).glob(f"{_scratch_prefix(driver, replica)}*"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 class Replica:
@@ -82,6 +101,7 @@ class Replica:
                 future = self._pending.pop(ticket)
                 future.set_exception(error) if error else future.set_result(result)
         self._process.join()
+        _remove_scratch(os.getpid(), self._process.pid)
         with self._lock:
             self.alive = False
             for future in self._pending.values():
@@ -100,7 +120,10 @@ def _kill_with_children(pid: int | None) -> None:
     with suppress(psutil.NoSuchProcess):
         parent = psutil.Process(pid)
         for process in [*parent.children(recursive=True), parent]:
-            with suppress(psutil.NoSuchProcess):
+            with suppress(psutil.NoSuchProcess, ProcessLookupError):
+                # A group also holds those whose parents have gone, which are no longer our descendants.
+                if process != parent and os.getpgid(process.pid) == process.pid:
+                    os.killpg(process.pid, signal.SIGKILL)
                 process.kill()
 
 
@@ -110,6 +133,7 @@ def _serve(pipe: Connection, placement: Placement) -> None:
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[variable] = str(placement.threads)
     sending = threading.Lock()
+    driver = os.getppid()
 
     def run(ticket: int, function: Callable[[Any, Placement], Any], task: Any) -> None:
         reply: tuple[Any, Exception | None]
@@ -130,4 +154,5 @@ def _serve(pipe: Connection, placement: Placement) -> None:
         pass
     except Exception:
         traceback.print_exc()
+    _remove_scratch(driver, os.getpid())
     _kill_with_children(os.getpid())

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from avconflict.harness.checkpoints import BUILT_IN
+from avconflict.harness.checkpoints import BUILT_IN, Checkpoint, external_checkpoint, find_checkpoint
 from avconflict.harness.errors import InputError
+from avconflict.harness.external import External, Serving, parse_external
 from avconflict.harness.reading import NO, YES
 
 CONTROLS = {"always-yes": YES, "always-no": NO}
@@ -18,11 +19,16 @@ class ModelSpec:
     name: str
     """Picks the baseline."""
     source: str
+    external: External | None = None
+    """Set if it only returns text, so that decoders and probes cannot apply."""
 
     @property
     def has_fixed_answers(self) -> bool:
         """No model runs, so decoders and input settings cannot apply."""
         return self.source in CONTROLS or self.source.startswith(PREDICTIONS)
+
+    def checkpoint(self) -> Checkpoint:
+        return external_checkpoint(self.external) if self.external else find_checkpoint(self.source)
 
 
 def split_name(text: str, folder: Path) -> tuple[str | None, str]:
@@ -34,7 +40,7 @@ def split_name(text: str, folder: Path) -> tuple[str | None, str]:
     return name, source
 
 
-def parse_model(text: str, folder: Path = Path()) -> ModelSpec:
+def parse_model(text: str, folder: Path = Path(), serving: Serving | None = None) -> ModelSpec:
     """Relative paths start at `folder`."""
     name, source = split_name(text, folder)
     if source in BUILT_IN or source in CONTROLS:
@@ -42,6 +48,8 @@ def parse_model(text: str, folder: Path = Path()) -> ModelSpec:
     if source.startswith(PREDICTIONS):
         path = folder / Path(source.removeprefix(PREDICTIONS)).expanduser()
         return ModelSpec(name or path.stem, f"{PREDICTIONS}{path}")
+    if external := parse_external(source, folder, serving or Serving()):
+        return ModelSpec(name or external.name, source, external)
     path = folder / Path(source).expanduser()
     if _exists(path):
         return ModelSpec(name or path.resolve().name, str(path.absolute()))

@@ -11,6 +11,7 @@ from avconflict.harness.datasets import DEMO, Dataset, load_dataset
 from avconflict.harness.declarations import ini_key
 from avconflict.harness.decoders import parse_decoder
 from avconflict.harness.errors import InputError
+from avconflict.harness.external import Serving
 from avconflict.harness.options import Options
 from avconflict.harness.settings import Inputs, Prompting, Strictness
 from avconflict.harness.specs import parse_model, split_name
@@ -21,8 +22,13 @@ Number = TypeVar("Number", int, float)
 def read_options(config: pytest.Config) -> Options:
     given = _Given(config)
     baselines = given.path("baselines")
+    serving = Serving(
+        given["revision"], given.number("timeout", float), given.number("concurrency", int), given["devices"]
+    )
     return Options(
-        models=[parse_model(text, given.folder("model")) for text in dict.fromkeys(given["model"] or BUILT_IN)],
+        models=[
+            parse_model(text, given.folder("model"), serving) for text in dict.fromkeys(given["model"] or BUILT_IN)
+        ],
         datasets=[_dataset(text, given) for text in dict.fromkeys(given["data"] or [DEMO])],
         decoders=list(dict.fromkeys(map(parse_decoder, given["decoder"] or ["greedy"]))),
         inputs=Inputs(
@@ -40,6 +46,7 @@ def read_options(config: pytest.Config) -> Options:
         cache=given.path("cache"),
         devices=given["devices"],
         dtype=given["dtype"],
+        serving=serving,
     )
 
 

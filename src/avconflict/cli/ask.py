@@ -4,9 +4,23 @@ from typing import Annotated
 
 import typer
 
-from avconflict.cli.shared_options import Blank, Cache, Devices, Dtype, Frames, Mute, Reader, SystemPrompt
+from avconflict.cli.shared_options import (
+    Blank,
+    Cache,
+    Concurrency,
+    Devices,
+    Dtype,
+    Frames,
+    Mute,
+    Reader,
+    Revision,
+    SystemPrompt,
+    Timeout,
+)
 from avconflict.harness.errors import InputError
 from avconflict.harness.settings import OPEN_TOKENS, Inputs, Prompt
+
+TOP = 5
 
 
 def ask(
@@ -15,7 +29,10 @@ def ask(
     questions: Annotated[list[str], typer.Argument(help="Sent as typed")],
     decoder: Annotated[str, typer.Option(metavar="NAME[:key=value,...]")] = "greedy",
     max_new_tokens: Annotated[int, typer.Option(min=1, help="The longest answer")] = OPEN_TOKENS,
-    top: Annotated[int, typer.Option(min=0, metavar="K", help="With --json, give each step's K best tokens")] = 5,
+    top: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="K", help=f"With --json, give each step's K best tokens. Default: {TOP}"),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a list with one object per question")] = False,
     system_prompt: SystemPrompt = None,
     frames: Frames = None,
@@ -25,24 +42,32 @@ def ask(
     cache: Cache = None,
     devices: Devices = None,
     dtype: Dtype = None,
+    revision: Revision = None,
+    timeout: Timeout = None,
+    concurrency: Concurrency = None,
 ) -> None:
     """Ask a model about one clip."""
     from avconflict.harness.answering import Answerer, Ask
-    from avconflict.harness.checkpoints import find_checkpoint
     from avconflict.harness.decoders import parse_decoder
+    from avconflict.harness.external import Serving, refuse_ignored_settings
     from avconflict.harness.jobs import Failure
     from avconflict.harness.report.text import plain_lines
     from avconflict.harness.specs import parse_model
     from avconflict.harness.store import cache_folder, open_store
 
-    spec, chosen = parse_model(model), parse_decoder(decoder)
+    serving = Serving(revision, timeout, concurrency, devices)
+    spec, chosen = parse_model(model, serving=serving), parse_decoder(decoder)
     if spec.has_fixed_answers:
         raise InputError(f"{model}: holds fixed answers to a data set, and cannot be asked about a clip")
     inputs = Inputs(system_prompt, frames, reader, mute, blank)
-    checkpoint = find_checkpoint(spec.source)
+    refuse_ignored_settings([spec.external], serving, inputs, [chosen], dtype)
+    if spec.external and top:
+        raise InputError(f"{spec.name}: it only returns text, so --top has no tokens to show")
+    checkpoint = spec.checkpoint()
     asks = [Ask(checkpoint, chosen, clip.absolute(), Prompt(question, max_new_tokens)) for question in questions]
     with open_store(cache_folder(cache)) as store:
-        replies = Answerer(store, inputs, devices, dtype, top).answer(asks)
+        answerer = Answerer(store, inputs, devices, dtype, TOP if top is None else top)
+        replies = answerer.answer(asks)
 
     rows = []
     for question, reply in zip(questions, replies, strict=True):
@@ -50,7 +75,7 @@ def ask(
             raise InputError(f"no answer to {question!r}: {reply.cause}")
         details = {name: value for name, value in vars(reply).items() if name != "text"}
         rows.append({"question": question, "answer": reply.text, **details})
-    if not checkpoint.base.hears:
+    if not answerer.hears(checkpoint):
         typer.echo(f"note: {spec.name} cannot hear", err=True)
     if as_json:
         print(json.dumps(rows))

@@ -1,0 +1,98 @@
+"""What is known about a model that only returns text, and whether that is enough to reuse its answers."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from avconflict.harness.devices import Placement
+from avconflict.harness.errors import InputError
+from avconflict.harness.external import ENDPOINT, HONOURED_INPUTS, External
+from avconflict.harness.files import digest
+from avconflict.harness.pool import Pool
+from avconflict.harness.replicas import ReplicaDied
+from avconflict.harness.settings import Inputs
+
+# Tools rewrite these while the model stays the same.
+SKIPPED_FOLDERS = ("__pycache__", ".git", ".cache")
+
+
+@dataclass(frozen=True)
+class Description:
+    model: External
+    hears: bool
+    weights: list[tuple[str, Path]]
+    """Each file, under a name that does not depend on where the model is kept."""
+    code: list[Path]
+    started: float = field(compare=False)
+    """When the model began to read its files."""
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for _, path in self.weights] + self.code
+
+    def provenance(self, inputs: Inputs, device: str, digests: Mapping[Path, str]) -> dict[str, Any]:
+        if unreadable := [path for path in self.files if path not in digests]:
+            raise InputError(f"{unreadable[0]}: cannot be read")
+        kind, serving = self.model.kind, self.model.serving
+        known = {
+            "model": self.model.name,
+            "revision": serving.revision,
+            "weights": self.weights and digest([(name, digests[path]) for name, path in self.weights])[:16],
+            "code": self.code and digest([digests[path] for path in self.code])[:16],
+            # A worker may find a GPU that our own torch cannot use.
+            "device": device if kind != ENDPOINT and (serving.devices or device == "cuda") else None,
+        }
+        return {
+            "family": kind,
+            **{name: value for name, value in known.items() if value},
+            "hears": self.hears,
+            **{name: getattr(inputs, name) for name in HONOURED_INPUTS[kind]},
+            "libraries": {"av": version("av")},
+        }
+
+    def why_not_reusable(self) -> str | None:
+        """Call it after hashing: the digest of a file that changed since the start may not be of what was loaded."""
+        if changed := [path for path in self.files if path.stat().st_ctime > self.started]:
+            return f"{changed[0]} changed while it was starting"
+        if self.weights or self.model.serving.revision:
+            return None
+        unknown = "a server's weights cannot be seen" if self.model.kind == ENDPOINT else "it names no `weights`"
+        return f"{unknown}; to reuse them, state its version with --av-revision (in commands, --revision)"
+
+
+def describe(model: External, inputs: Inputs, pool: Pool) -> Description:
+    """Starts the model in the pool's first replica, where it stays."""
+    [(_, result)] = pool.run(_describe_in_replica, [(model, inputs)], split=lambda task: [task])
+    if isinstance(result, ReplicaDied):
+        raise InputError(f"{model.name}: could not be started: {result}")
+    return result
+
+
+def _describe_in_replica(task: tuple[External, Inputs], placement: Placement) -> Description:
+    description: Description = resolve_name("avconflict.models.external.runner:describe")(*task, placement)
+    return description
+
+
+def weight_files(model: External, named: Sequence[str | os.PathLike[str]]) -> list[tuple[str, Path]]:
+    files = []
+    for index, entry in enumerate(named):
+        root = model.folder / Path(entry).expanduser()
+        found = list(_files_under(root))
+        if not found:
+            raise InputError(f"{model.name}: its `weights` name {root}, which is missing or holds no files")
+        files += [(f"{index}/{path.relative_to(root).as_posix()}", path) for path in found]
+    return files
+
+
+def _files_under(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Follows links, but not in a circle."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and path.resolve() not in above:
+        for child in sorted(path.iterdir()):
+            if child.name not in SKIPPED_FOLDERS:
+                yield from _files_under(child, above | {path.resolve()})

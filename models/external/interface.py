@@ -1,0 +1,23 @@
+"""The one method that every such model has."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from avconflict.harness.jobs import Answer
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.settings import Prompt
+
+
+class TextModel(Protocol):
+    """It may also have `hears` (True if absent), and `weights`: the files and folders that its answers depend on."""
+
+    def answer(self, clip: Clip, prompts: list[Prompt]) -> Sequence[str | Answer]:
+        """One answer per prompt, in order. An exception fails this clip alone."""
+
+
+class ClipFailed(Exception):
+    """The model gave no answer for this clip. The message says why."""
+
+
+class ModelUnusable(Exception):
+    """No other clip would fare better, so the run stops."""

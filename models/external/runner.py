@@ -1,0 +1,109 @@
+"""Runs jobs for a model that only returns text. The replica serves that model and no other."""
+
+import os
+import threading
+import time
+from pkgutil import resolve_name
+
+from avconflict.harness.descriptions import Description, weight_files
+from avconflict.harness.devices import Placement
+from avconflict.harness.errors import InputError
+from avconflict.harness.external import ENDPOINT, PYTHON, WORKER, External
+from avconflict.harness.jobs import Answer, ClipRequests, Failure, Job, Outcome
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.replicas import MEDIA_SECONDS, time_limit
+from avconflict.harness.settings import Inputs
+from avconflict.models.external.interface import ClipFailed, ModelUnusable, TextModel
+
+KINDS = {WORKER: "worker:Worker", ENDPOINT: "endpoint:Endpoint", PYTHON: "own:OwnModel"}
+# Failed clips in a row after which the model is to blame, and not the clips.
+MAX_FAILURES_AT_FIRST = 3
+MAX_FAILURES_LATER = 10
+
+
+class RunningModel:
+    def __init__(self, model: External, inputs: Inputs, placement: Placement) -> None:
+        self._name, self._inputs = model.name, inputs
+        self._failures, self._has_answered = 0, False
+        self.uncounted_loads = int(model.kind != ENDPOINT)
+        if placement.kind == "cuda" or model.serving.devices:
+            os.environ["CUDA_VISIBLE_DEVICES"] = visible_devices(placement, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        started = time.time()
+        try:
+            self._model: TextModel = resolve_name(f"{__package__}.{KINDS[model.kind]}")(model, inputs)
+        except ModelUnusable as error:
+            raise InputError(f"{model.name}: {error}") from None
+        self.description = _describe(model, self._model, started)
+
+    def answer(self, wanted: ClipRequests) -> dict[str, Answer | Failure]:
+        keys = [request.key for request in wanted.requests]
+        try:
+            answers = self._answer(wanted)
+        except ModelUnusable as error:
+            raise InputError(f"{self._name}: {error}") from None
+        except (ClipFailed, InputError, OSError) as error:
+            self._failures += 1
+            if self._failures >= (MAX_FAILURES_LATER if self._has_answered else MAX_FAILURES_AT_FIRST):
+                raise InputError(
+                    f"{self._name}: stopped after {self._failures} clips in a row failed; on {wanted.path}: {error}"
+                ) from None
+            return dict.fromkeys(keys, Failure(str(error)))
+        self._failures, self._has_answered = 0, True
+        return dict(zip(keys, answers, strict=True))
+
+    def _answer(self, wanted: ClipRequests) -> list[Answer]:
+        with time_limit(MEDIA_SECONDS):
+            clip = Clip(wanted.path, mute=self._inputs.mute, blank=self._inputs.blank, reader=self._inputs.reader)
+        answers = self._model.answer(clip, [request.prompt for request in wanted.requests])
+        is_texts = isinstance(answers, list | tuple) and all(isinstance(answer, str | Answer) for answer in answers)
+        if not is_texts or len(answers) != len(wanted.requests):
+            raise ClipFailed(f"expected a list of {len(wanted.requests)} strings, but got {answers!r:.200}")
+        # JSON can carry half a surrogate pair, which no file can hold.
+        return [
+            Answer(answer.encode(errors="replace").decode().strip()) if isinstance(answer, str) else answer
+            for answer in answers
+        ]
+
+
+def _describe(model: External, loaded: TextModel, started: float) -> Description:
+    hears, weights = getattr(loaded, "hears", True), getattr(loaded, "weights", None) or []
+    if isinstance(weights, str | os.PathLike):
+        weights = [weights]
+    if not isinstance(hears, bool):
+        raise InputError(f"{model.name}: `hears` must be true or false, not {hears!r:.100}")
+    if not isinstance(weights, list | tuple) or not all(isinstance(path, str | os.PathLike) for path in weights):
+        raise InputError(f"{model.name}: `weights` must be a list of paths, not {weights!r:.100}")
+    return Description(model, hears, weight_files(model, weights), getattr(loaded, "code", []), started)
+
+
+def visible_devices(placement: Placement, users: str | None) -> str:
+    """CUDA_VISIBLE_DEVICES for one replica, whose device numbers count within the user's own list."""
+    numbers = [device.removeprefix("cuda:") for device in placement.devices if device.startswith("cuda:")]
+    return ",".join(users.split(",")[int(number)].strip() if users else number for number in numbers)
+
+
+_running: dict[External, RunningModel] = {}
+_starting = threading.Lock()
+
+
+def _started(model: External, inputs: Inputs, placement: Placement) -> RunningModel:
+    with _starting:
+        if model not in _running:
+            _running[model] = RunningModel(model, inputs, placement)
+        return _running[model]
+
+
+def describe(model: External, inputs: Inputs, placement: Placement) -> Description:
+    return _started(model, inputs, placement).description
+
+
+def run(job: Job, placement: Placement) -> Outcome:
+    assert job.base.external is not None
+    running = _started(job.base.external, job.inputs, placement)
+    if running.description != job.expected:
+        raise InputError(f"{job.base.external.name}: its files or its hearing changed during the run")
+    outcome = Outcome()
+    outcome.work.model_loads, running.uncounted_loads = running.uncounted_loads, 0
+    for wanted in job.clips:
+        outcome.replies |= running.answer(wanted)
+    return outcome

@@ -1,0 +1,98 @@
+"""`worker:COMMAND`: a model in an environment of its own, spoken to in JSON Lines."""
+
+import itertools
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from avconflict.harness.external import External
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.replicas import scratch_folder
+from avconflict.harness.settings import Inputs, Prompt
+from avconflict.models.external.interface import ClipFailed, ModelUnusable
+from avconflict.models.external.media_files import video_file, wav_file
+from avconflict.models.external.process import WorkerLost, WorkerProcess
+
+PROTOCOL = 1
+
+
+class Worker:
+    """A worker that is lost costs one clip, and is started again for the next."""
+
+    def __init__(self, model: External, inputs: Inputs) -> None:
+        self._model, self._inputs = model, inputs
+        self._ids = itertools.count(1)
+        self._process: WorkerProcess | None = None
+        self._has_loaded = False
+        self._greeting = self._start()
+        self.hears, self.weights = self._greeting["hears"], self._greeting.get("weights", [])
+        self.code = list(_files_in_command(model))
+
+    def answer(self, clip: Clip, prompts: list[Prompt]) -> list[str]:
+        with scratch_folder() as folder:
+            request = {
+                "id": next(self._ids),
+                "video": str(video_file(clip, folder)),
+                "audio": str(wav_file(clip, folder)) if self.hears else None,
+                "questions": [asdict(prompt) for prompt in prompts],
+                "system_prompt": self._inputs.system_prompt,
+                "frames": self._inputs.frames,
+            }
+            reply = self._exchange(request)
+        if reply.get("error") is not None:
+            raise ClipFailed(f"the worker reported: {reply['error']}")
+        answers: list[str] = reply.get("answers", [])
+        return answers
+
+    def _start(self) -> dict[str, Any]:
+        try:
+            process = WorkerProcess(self._model.target, self._model.folder)
+            greeting = process.receive(self._model.serving.loading_seconds)
+            if greeting.get("protocol") != PROTOCOL or "hears" not in greeting:
+                raise process.lost(f'its first line must hold "protocol": {PROTOCOL} and "hears", but is {greeting}')
+        except WorkerLost as error:
+            raise ModelUnusable(f"the worker could not start: {error}") from None
+        self._process, self._has_loaded = process, False
+        return greeting
+
+    def _exchange(self, request: dict[str, Any]) -> dict[str, Any]:
+        if self._process is None and self._start() != self._greeting:
+            raise ModelUnusable("the worker described itself differently when it was started again")
+        process, serving = self._process, self._model.serving
+        assert process is not None
+        try:
+            process.send(request)
+            reply = process.receive(serving.clip_seconds if self._has_loaded else serving.loading_seconds)
+            if reply.get("id") != request["id"]:
+                raise process.lost(f"it replied to request {reply.get('id')!r} when asked request {request['id']}")
+        except WorkerLost as error:
+            self._process = None
+            if not process.left_input_unread:
+                raise ClipFailed(f"the worker was lost: {error}") from None
+            if not self._has_loaded:
+                raise ModelUnusable(f"the worker could not load: {error}") from None
+            return self._exchange(request)  # It was lost between clips, so this one is not to blame.
+        self._has_loaded = True
+        return reply
+
+
+def _files_in_command(model: External) -> Iterator[Path]:
+    """Its scripts and settings. An interpreter is left out, since it differs between machines."""
+    program, *arguments = model.target
+    found = shutil.which(model.folder / program if "/" in program else program)
+    if found and _is_script(Path(found)):
+        yield Path(found).absolute()
+    for before, word in itertools.pairwise([program, *arguments]):
+        module = word.replace(".", "/")
+        names = [f"{module}.py", f"{module}/__main__.py"] if before == "-m" else []
+        for name in dict.fromkeys([*names, word, word.partition("=")[2]]):
+            if os.path.isfile(model.folder / name):  # noqa: PTH113 (Path.is_file raises on a long word)
+                yield model.folder / name
+
+
+def _is_script(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"#!"

@@ -1,0 +1,96 @@
+"""A loopback server that follows vLLM's documented handling of video requests."""
+
+import base64
+import io
+import json
+import threading
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import av
+
+
+@dataclass
+class StandIn:
+    """Answers with what it took in. A video's sound is ignored unless the request sets `flag`."""
+
+    flag: str | None = "load_audio_from_video"
+    rejects_sound: bool = False
+    takes_frames: bool = True
+    key: str | None = None
+    overloads: int = 0
+    seconds: float = 0
+    url: str = ""
+    requests: list = field(default_factory=list)
+    headers: list = field(default_factory=list)
+    most_at_once: int = 0
+    at_once: int = 0
+    lock: object = field(default_factory=threading.Lock)
+
+    def reply(self, headers, body):
+        with self.lock:
+            self.headers.append(str(headers))
+            if self.overloads:
+                self.overloads -= 1
+                return 503, {"error": {"message": "the queue is full"}}
+            self.requests.append(body)
+            self.at_once += 1
+            self.most_at_once = max(self.most_at_once, self.at_once)
+        time.sleep(self.seconds)
+        with self.lock:
+            self.at_once -= 1
+        video, text = body["messages"][-1]["content"]
+        if self.key and headers["Authorization"] != f"Bearer {self.key}":
+            return 401, {"error": "Unauthorized"}
+        if text["text"] == "echo":
+            return 400, {"error": {"message": f"bad request with {headers['Authorization']}"}}
+        wants_sound = body.get("mm_processor_kwargs", {}).get(self.flag)
+        bright, loud = senses(io.BytesIO(base64.b64decode(video["video_url"]["url"].partition(";base64,")[2])))
+        if wants_sound and (self.rejects_sound or loud is None):
+            return 400, {"error": {"message": "no audio can be taken from this prompt"}}
+        frames = body.get("media_io_kwargs", {}).get("video", {}).get("num_frames", 32) if self.takes_frames else 32
+        is_greedy = body.get("temperature", 0.7) == 0 and body.get("repetition_penalty", 1.05) == 1
+        answer = f"Yes bright={bright} loud={loud if wants_sound else None} frames={frames} greedy={is_greedy}"
+        ending = "length" if body["max_tokens"] < 3 else "stop"
+        return 200, {
+            "choices": [{"index": 0, "message": {"role": "assistant", "content": answer}, "finish_reason": ending}],
+            "usage": {"prompt_tokens": 20 + 10 * frames + (100 if wants_sound else 0)},
+        }
+
+
+def senses(file):
+    """Whether the first frame has any light, and the sound any signal; None without a sound track."""
+    with av.open(file) as video:
+        frames = list(video.decode(*video.streams.video, *video.streams.audio))
+    picture = next(frame for frame in frames if isinstance(frame, av.VideoFrame))
+    sound = [bool(frame.to_ndarray().any()) for frame in frames if isinstance(frame, av.AudioFrame)]
+    return bool(picture.to_ndarray(format="rgb24").any()), any(sound) if sound else None
+
+
+@contextmanager
+def serving(**behaviour):
+    stand_in = StandIn(**behaviour)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            status, reply = stand_in.reply(self.headers, body) if self.path == "/v1/chat/completions" else (404, {})
+            content = json.dumps(reply).encode()
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        stand_in.url = f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield stand_in
+        finally:
+            server.shutdown()
