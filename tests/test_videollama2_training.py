@@ -1,0 +1,69 @@
+"""The three stages on the small VideoLLaMA2 checkpoint, each from the folder of the one before."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from support.oracle import oracle_checkpoint, oracle_tensors
+from support.suite import DEMO_VIDEOS, suite
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from avconflict.harness.datasets import DEMO_FILE
+from avconflict.harness.variants import CONNECTOR_FILE, read_record
+from avconflict.training.stages import LOGS, Stage, train
+
+# Every step takes both clips, and in AMD always drops a sense, so that the losses of two steps can be compared.
+SETTINGS = {"batch_size": 2, "time_steps": 4, "learning_rate": 1e-3, "projector_learning_rate": 1e-3}
+RUNS = {
+    "actc": ("actc", None, {"steps": 2, "gradient_checkpointing": False}),
+    "paired": ("tati", "actc", {"steps": 4}),
+    "full": ("tati", "actc", {"steps": 2, "tati_form": "full", "gradient_checkpointing": False}),
+    "amd": ("amd", "paired", {"steps": 5, "p_mask": 1}),
+}
+
+
+def write_questions(path, clips):
+    videos = [video.stem for video in sorted(DEMO_VIDEOS.iterdir())[:clips]]
+    path.write_text(json.dumps([row for row in json.loads(DEMO_FILE.read_text()) if row["video_id"] in videos]))
+    return path
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("stages")
+    data = write_questions(root / "data.json", clips=2)
+    for name, (stage, start, settings) in RUNS.items():
+        model = root / start if start else oracle_checkpoint(tmp_path_factory)
+        train(Stage(stage, data, root / name, str(model), DEMO_VIDEOS, settings=SETTINGS | settings))
+    return root
+
+
+def losses(folder):
+    return [event.value for event in EventAccumulator(str(folder / LOGS)).Reload().Scalars("loss")]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_loss_falls(root, name):
+    first, *_, last = losses(root / name)
+    assert last < first
+
+
+def test_both_projectors_are_trained_and_saved_in_the_makers_shapes(root):
+    for name, trained in load_file(root / "actc" / CONNECTOR_FILE).items():
+        start = oracle_tensors()[
+            name.replace("video.", "model.mm_projector.").replace("audio.", "model.mm_projector_a.")
+        ]
+        assert trained.shape == start.shape
+        assert not torch.equal(trained, start.float()), name
+
+
+def test_the_suite_runs_on_all_four_with_one_model_load(root):
+    models = [f"--av-model={root / name}" for name in RUNS]
+    data = f"--av-data={write_questions(root / 'one.json', clips=1)}", f"--av-videos={DEMO_VIDEOS}"
+    finished = suite(root, *models, *data, "--av-update", "--av-devices=cpu")
+    assert finished.status == 0, finished.output
+    assert finished.results["work"]["model_loads"] == 1
+    assert [read_record(root / name).fusion.form for name in RUNS] == ["concat", "paired", "full", "paired"]
+    assert [run["model"] for run in finished.results["runs"]] == list(RUNS)
+    assert all(finished.answers(run) for run in range(len(RUNS)))
