@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from avconflict.harness.comparison import Comparison, compare, unanswered_message
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import NewerFormatError
-from avconflict.harness.gate import Comparison, compare, unanswered_message
 from avconflict.harness.report.text import plain
 from avconflict.harness.runs import Run, read_runs, write_baseline
 from avconflict.harness.settings import Strictness

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from avconflict.harness.baselines import Verdict
+from avconflict.harness.comparison import compare
 from avconflict.harness.errors import InputError
-from avconflict.harness.gate import compare
 from avconflict.harness.runs import Run, read_runs
 from avconflict.harness.settings import Strictness
 

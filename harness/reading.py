@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 YES, NO = "Yes", "No"
-_TAG = re.compile(r"</?[A-Za-z|][^<>]{0,40}>")
+_TAG = re.compile(r"<(?!yes>|no>)/?[a-z|][^<>]{0,40}>", re.IGNORECASE)
 # A hyphen, slash or apostrophe joins: "no-one" and "yes/no" are not answers.
 _WORD = re.compile(r"[^\W_]+(?:[-/'\N{RIGHT SINGLE QUOTATION MARK}][^\W_]+)*")
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -68,15 +69,19 @@ def _json_rows(text: str, path: Path) -> Iterator[Row]:
 def _csv_rows(text: str, path: Path, required: Sequence[Sequence[str]]) -> Iterator[Row]:
     csv.field_size_limit(MAX_BYTES)
     separator, header_line, header = _find_header(text, path, required)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    last_line = 0
-    for cells in reader:
-        place, last_line = f"{path}, line {last_line + 1}", reader.line_num
-        if last_line <= header_line or not any(cell.strip() for cell in cells):
-            continue
-        if any(cells[len(header) :]) or any(header[len(cells) :]):
-            raise InputError(f"{place}: {len(cells)} cells under {len(header)} columns; is a quote missing?")
-        yield Row(place, dict(zip(header, cells, strict=False)))
+    lines = islice(io.StringIO(text), header_line, None)
+    # Strict, or a quote that is never closed would swallow the rows after it.
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    place = f"{path}, line {header_line + 1}"
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                if any(cells[len(header) :]) or any(header[len(cells) :]):
+                    raise InputError(f"{place}: {len(cells)} cells under {len(header)} columns; is a quote missing?")
+                yield Row(place, dict(zip(header, cells, strict=False)))
+            place = f"{path}, line {header_line + reader.line_num + 1}"
+    except csv.Error as error:
+        raise InputError(f"{place}: not valid CSV: {error}") from None
 
 
 def _find_header(text: str, path: Path, required: Sequence[Sequence[str]]) -> tuple[str, int, list[str]]:

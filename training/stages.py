@@ -53,6 +53,8 @@ def train(stage: Stage) -> TrainingRecord:
     recipe = load_recipe(start.base.family, stage.recipe, stage.settings)
     if recipe.swap_rate and not stage.sources:
         raise InputError("--swap-rate needs --sources, which names each clip's picture and sound class")
+    if (recipe.swap_rate or stage.name == "amd") and not start.base.hears:
+        raise InputError(f"{stage.model}: cannot hear, so there is no sound to swap or drop")
     clips = read_clips(stage.data, stage.videos, stage.sources)
     training, validation = split_off_validation(clips, recipe.validation_share, recipe.seed)
     if not training:

@@ -20,6 +20,9 @@ def start_connector(family: ProjectedFamily, fusion: Fusion) -> None:
     """A float32 copy of the connector in use, keeping its time embedding if the steps are the same."""
     previous = family.connector
     connector = family.copy_connector(previous, fusion).float().requires_grad_(True)
+    for weight in connector.parameters():
+        # Frozen layers may be stored transposed, and the fused optimizer pairs tensors up by memory order.
+        weight.data = weight.data.contiguous()
     if previous.time_embedding is not None and connector.time_embedding is not None:
         if previous.fusion.steps != fusion.steps:
             raise InputError(f"the starting model has {previous.fusion.steps} time steps; set time_steps to that")
@@ -43,7 +46,7 @@ def start_adapter(family: ProjectedFamily, recipe: Recipe, previous: Path | None
 
 
 def checkpoint_gradients(family: ProjectedFamily) -> None:
-    family.stack.gradient_checkpointing_enable({"use_reentrant": False})
+    family.stack.activation_checkpointing_enable(activation_checkpointing_kwargs={"use_reentrant": False})
     # Layers recompute only in training mode. Their children stay in evaluation mode, so no dropout starts.
     for layer in family.stack.modules():
         if isinstance(layer, GradientCheckpointingLayer):

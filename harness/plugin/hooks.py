@@ -14,7 +14,7 @@ import pytest
 from avconflict.harness.declarations import REPEATABLE, SWITCHES, VALUES, ini_key
 
 if TYPE_CHECKING:
-    from avconflict.harness.gate import Change
+    from avconflict.harness.comparison import Change
     from avconflict.harness.plugin.cases import Case
     from avconflict.harness.plugin.results import SliceResult
     from avconflict.harness.plugin.session import Session

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from avconflict.harness.gate import ALPHA, Comparison
+from avconflict.harness.comparison import Comparison
+from avconflict.harness.gate import ALPHA
 from avconflict.harness.paired import Answers, PairedChange
 from avconflict.harness.questions import ALL, CONDITIONS, MATCHING_TASK
 from avconflict.harness.report.tables import label
@@ -56,7 +57,7 @@ def _chance(run: Run) -> Iterator[str]:
             where = {ALL: "overall"}.get(name, f"under {name}" if name in CONDITIONS else f"on {name}")
             (at_chance if balanced.high >= 0.5 else below).append(f"{where} ({percent(balanced.value)})")
     if at_chance:
-        yield f"balanced accuracy is at chance {', '.join(at_chance)}"
+        yield f"balanced accuracy is at chance, as far as this sample can tell, {', '.join(at_chance)}"
     if below:
         yield f"balanced accuracy is below chance {', '.join(below)}"
 

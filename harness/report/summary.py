@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from avconflict.harness.baselines import Verdict
+from avconflict.harness.comparison import Comparison
 from avconflict.harness.diff import Diff
-from avconflict.harness.gate import Comparison
 from avconflict.harness.jobs import Work
 from avconflict.harness.report.findings import bias_against_baseline, findings
 from avconflict.harness.report.tables import answers_table, conditions_table, gate_table, label, tasks_table

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from avconflict.harness.gate import Comparison
+from avconflict.harness.comparison import Comparison
 from avconflict.harness.metrics import Estimate
 from avconflict.harness.questions import ALL
 from avconflict.harness.report.text import MISSING, percent, plain, points, with_interval

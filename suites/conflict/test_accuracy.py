@@ -2,7 +2,7 @@
 
 import pytest
 
-from avconflict.harness.gate import Change
+from avconflict.harness.comparison import Change
 
 
 @pytest.mark.av_gate("accuracy")

@@ -48,4 +48,4 @@ def train(
     if os.environ.get("RANK", "0") == "0":
         for name, value in record.validation.items():
             print(f"validation {plain(name)}: {value}")
-        print(f"Wrote {out}. Evaluate it with --av-model {out}")
+        print(f"Trained on {record.data['clips']:,} clips. Evaluate it with --av-model {out}")

@@ -1,0 +1,114 @@
+"""Simulates the gate and the intervals at AVHBench's size: `python benchmarks/calibration.py [TRIALS]`."""
+
+import sys
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import numpy as np
+from avhbench_shape import avhbench_like_rows
+
+from avconflict.harness.datasets import questions_from
+from avconflict.harness.gate import Gate
+from avconflict.harness.items import Item
+from avconflict.harness.metrics import Estimate, score, score_gaps
+from avconflict.harness.questions import ALL, by_slice
+from avconflict.harness.rows import Row
+from avconflict.harness.settings import Strictness
+from avconflict.harness.tally import clip_numbers
+
+DIFFERING = 0.10
+MIN_CLIPS = 200
+# With fewer answers on one side than this, counts are too coarse for any interval to cover close to 95%.
+MIN_RARER_OUTCOME = 20
+OTHER = {"Yes": "No", "No": "Yes"}
+
+
+class Simulation:
+    """A Yes-leaning model that finds some clips harder than others, so that a clip's answers are correlated."""
+
+    def __init__(self, seed: int = 0) -> None:
+        self.random = np.random.default_rng(seed)
+        questions = questions_from([Row("", row) for row in avhbench_like_rows()])
+        self.right = [Item(**vars(question), answer=question.label) for question in questions]
+        self.wrong = [replace(item, answer=OTHER[item.label]) for item in self.right]
+        self.clips = clip_numbers(self.right)
+        self.truth_yes = np.array([item.label == "Yes" for item in self.right])
+
+    def items(self, is_right: np.ndarray) -> list[Item]:
+        return [a if right else b for a, b, right in zip(self.right, self.wrong, is_right, strict=True)]
+
+    def model(self) -> np.ndarray:
+        ease = self.random.normal(size=self.clips.max() + 1)[self.clips]
+        return ease + self.random.logistic(size=len(ease)) + np.where(self.truth_yes, 1.5, 0) > 0
+
+    def gate_fails(self, accuracy_drop: float = 0, yes_shift: float = 0) -> set[str]:
+        """The metrics that fail between two runs that differ in a tenth of their answers, with these net changes."""
+        old, count = self.model(), len(self.clips)
+        # Flips cluster: some clips are unsteady, and half of all flips go the way of their clip.
+        unsteadiness = self.random.gamma(2, size=self.clips.max() + 1)[self.clips]
+        differing = self.random.choice(count, round(DIFFERING * count), False, unsteadiness / unsteadiness.sum())
+        by_clip = self.random.random(self.clips.max() + 1)[self.clips[differing]]
+        luck = np.where(self.random.random(len(differing)) < 0.5, by_clip, self.random.random(len(differing)))
+        if yes_shift:
+            breaks = ~self.truth_yes[differing]
+        elif accuracy_drop:
+            breaks = luck.argsort().argsort() < (len(differing) + accuracy_drop * count) / 2
+        else:
+            breaks = luck < 0.5
+        new = old.copy()
+        old[differing], new[differing] = breaks, ~breaks
+        gate = Gate({item.id: item for item in self.items(old)}, by_slice(self.items(new)), Strictness.tolerance)
+        return {metric for name, metric in gate.cells if gate.fails(name, metric)}
+
+    def coverage(self, trials: int, slices: set[str] | None = None) -> dict[tuple[str, str], float]:
+        """Draws benchmarks of clips from one population, and counts the intervals that hold its true value."""
+        population = self.items(self.model())
+        by_clip = defaultdict(list)
+        for clip, item in zip(self.clips, population, strict=True):
+            by_clip[clip].append(item)
+        large = {name for name, items in by_slice(population).items() if len({i.video for i in items}) >= MIN_CLIPS}
+        truth = {
+            cell: estimate.value
+            for cell, estimate in _estimates(population, slices or large).items()
+            if _is_countable(cell[1], estimate)
+        }
+        covered = Counter[tuple[str, str]]()
+        for _ in range(trials):
+            drawn = enumerate(self.random.integers(len(by_clip), size=len(by_clip)))
+            sample = [replace(item, video=str(number)) for number, clip in drawn for item in by_clip[clip]]
+            found = _estimates(sample, slices or large)
+            covered.update(cell for cell, value in truth.items() if found[cell].low <= value <= found[cell].high)
+        return {cell: covered[cell] / trials for cell in truth}
+
+
+def _estimates(items: list[Item], names: set[str]) -> dict[tuple[str, str], Estimate]:
+    slices = by_slice(items)
+    scores = {name: score(slices[name]) | (score_gaps(items) if name == ALL else {}) for name in sorted(names)}
+    return {(name, metric): estimate for name in scores for metric, estimate in scores[name].items()}
+
+
+def _is_countable(metric: str, estimate: Estimate) -> bool:
+    if estimate.value is None:
+        return False
+    is_share = metric not in ("d_prime", "criterion") and not metric.endswith("gap")
+    return not is_share or min(estimate.value, 1 - estimate.value) * estimate.n >= MIN_RARER_OUTCOME
+
+
+def main(trials: int) -> None:
+    simulation = Simulation()
+    for title, changes, wanted in [
+        ("False alarms", {}, None),
+        ("2-point drops caught", {"accuracy_drop": 0.02}, None),
+        ("10-point Yes-rate shifts caught by yes_rate", {"yes_shift": DIFFERING}, "yes_rate"),
+    ]:
+        failed = [simulation.gate_fails(**changes) for _ in range(trials)]
+        print(f"{title}: {sum(wanted in f if wanted else bool(f) for f in failed)} of {trials}", flush=True)
+    by_metric = defaultdict(list)
+    for (_, metric), share in simulation.coverage(trials).items():
+        by_metric[metric].append(share)
+    for metric, shares in by_metric.items():
+        print(f"Coverage of {metric}: {min(shares):.1%} to {max(shares):.1%} over {len(shares)} slices")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 2000)

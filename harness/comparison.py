@@ -1,0 +1,131 @@
+"""A run against its baseline: each cell's change, the gate's verdict on it, and the questions behind it."""
+
+from dataclasses import dataclass, field
+
+from avconflict.harness.errors import InputError, first_few
+from avconflict.harness.gate import Gate
+from avconflict.harness.items import Item
+from avconflict.harness.report.text import percent, plain, points, quoted
+from avconflict.harness.runs import Run
+from avconflict.harness.settings import Strictness
+
+FLIPS_SHOWN = 5
+
+
+@dataclass(frozen=True, repr=False)
+class Change:
+    """One metric on one slice, against the baseline. Values are fractions."""
+
+    slice: str
+    metric: str
+    old: float | None
+    new: float | None
+    change: float
+    low: float
+    high: float
+    n: int
+    p: float
+    """After Holm's correction."""
+    regressed: bool
+    flipped: int
+    first_flips: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"<{self.metric} {points(self.change)}>"
+
+    @property
+    def headline(self) -> str:
+        p = "p < 0.001" if self.p < 0.001 else f"p = {self.p:.3f}"
+        return (
+            f"{self.metric} on {plain(self.slice)}: {percent(self.old)} -> {percent(self.new)}, "
+            f"{points(self.change)} points [{points(self.low)}, {points(self.high)}], {p}, n = {self.n:,}"
+        )
+
+    def __str__(self) -> str:
+        flips = [f"{self.flipped:,} flipped, first:", *(f"  {flip}" for flip in self.first_flips)]
+        return "\n".join([self.headline, *(flips if self.flipped else [])])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    changes: list[Change]
+    changed_answers: int
+    detectable_drops: dict[str, float | None]
+    """Of accuracy, by slice. None where the slice is too small for any."""
+    changed_settings: list[str]
+
+    @property
+    def regressions(self) -> list[Change]:
+        return [change for change in self.changes if change.regressed]
+
+    def change(self, slice_name: str, metric: str) -> Change:
+        return next(change for change in self.changes if (change.slice, change.metric) == (slice_name, metric))
+
+
+def unanswered_message(run: Run) -> str:
+    causes = [f"{plain(item.video)} {quoted(item.text)}: {plain(item.error or '')}" for item in run.unanswered]
+    return (
+        f"{plain(run.title)}: {len(causes):,} of {len(run.items):,} questions have no answer:\n{first_few(causes, 10)}"
+    )
+
+
+def check_comparable(old: Run, new: Run) -> None:
+    for run in (old, new):
+        if run.unanswered:
+            raise InputError(unanswered_message(run))
+    absent = [key for key in new.items if key not in old.items]
+    if old.provenance.get("questions") != new.provenance.get("questions"):
+        gone = sum(key not in new.items for key in old.items)
+        counts = f" ({len(absent):,} are new or changed" + (")" if new.is_narrowed else f", {gone:,} are gone)")
+        raise InputError(f"incomparable: the baseline is for other questions, labels or conditions{counts}")
+    if absent:
+        raise InputError(f"incomparable: the baseline lacks {len(absent):,} of these {len(new.items):,} questions")
+    sizes = {name: estimates["accuracy"].n for name, estimates in new.metrics.items() if "accuracy" in estimates}
+    if not sizes or sizes != {name: len(items) for name, items in new.slices.items()}:
+        raise InputError("incomparable: the new run's questions are not those that its metrics were counted on")
+
+
+def compare(old: Run, new: Run, strictness: Strictness) -> Comparison:
+    check_comparable(old, new)
+    gate = Gate(old.items, new.slices, strictness.tolerance)
+    return Comparison(
+        [_change(gate, name, metric, strictness.exact) for name, metric in gate.cells],
+        changed_answers=sum(item.answer != old.items[key].answer for key, item in new.items.items()),
+        detectable_drops={name: gate.detectable_drop(name) for name in new.slices},
+        changed_settings=[
+            f"{key} {old.provenance.get(key)} -> {new.provenance.get(key)}"
+            for key in old.provenance | new.provenance
+            if old.provenance.get(key) != new.provenance.get(key)
+        ],
+    )
+
+
+def _change(gate: Gate, name: str, metric: str, exact: bool) -> Change:
+    paired = gate.cells[name, metric]
+    before, after = (side.items for side in gate.sides[name])
+    regressed = gate.fails(name, metric)
+    # The flips that went the way of the change are the ones that explain it.
+    flips = (paired.moves * (paired.change or -1) > 0).nonzero()[0].tolist()
+    if exact and not regressed:
+        flips = [index for index, item in enumerate(after) if item.answer != before[index].answer]
+        regressed = bool(flips)
+    low, high = paired.interval()
+    return Change(
+        slice=name,
+        metric=metric,
+        old=paired.old,
+        new=paired.new,
+        change=paired.change,
+        low=low,
+        high=high,
+        n=paired.n,
+        p=gate.p_values[name, metric],
+        regressed=regressed,
+        flipped=len(flips),
+        first_flips=[_describe_flip(before[index], after[index]) for index in flips[:FLIPS_SHOWN]],
+    )
+
+
+def _describe_flip(old: Item, new: Item) -> str:
+    answers = f"{quoted(old.answer or '', 30)} -> {quoted(new.answer or '', 30)}"
+    return f"{plain(new.video)} {quoted(new.text)} (truth {new.label}): {answers}"

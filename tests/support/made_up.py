@@ -1,0 +1,49 @@
+"""Small data sets and runs, built in memory or written as users write them."""
+
+import json
+from pathlib import Path
+
+from avconflict.harness.datasets import Dataset, questions_from
+from avconflict.harness.decoders import Decoder
+from avconflict.harness.evaluation import Need, build_run
+from avconflict.harness.items import Item
+from avconflict.harness.jobs import Answer
+from avconflict.harness.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK
+from avconflict.harness.rows import Row
+from avconflict.harness.specs import ModelSpec
+
+OTHER = {"Yes": "No", "No": "Yes"}
+
+
+def item(label, answer, video="v", task="t", condition="agreement"):
+    return Item("id", video, task, "?", label, condition, answer)
+
+
+def question_rows(clips):
+    """Five questions a clip, with balanced labels. Odd clips conflict."""
+    asked = [(SOUND_TASK, "Dog heard?", "Yes"), (SOUND_TASK, "Car heard?", "No")]
+    asked += [(SIGHT_TASK, "Dog seen?", "Yes"), (SIGHT_TASK, "Car seen?", "No")]
+    return [
+        {"video_id": f"{clip:05}", "task": task, "text": text, "label": label}
+        for clip in range(clips)
+        for task, text, label in [*asked, (MATCHING_TASK, "Matching?", "No" if clip % 2 else "Yes")]
+    ]
+
+
+def dataset(rows, limit=None):
+    return Dataset("set", Path(), Path(), questions_from([Row("", row) for row in rows]), limit)
+
+
+def run(data, answer, slices=("all",), name="model"):
+    """`answer` takes a question and gives the text."""
+    need = Need(ModelSpec(name, ""), data, Decoder(), frozenset(slices))
+    return build_run(need, {question.id: Answer(answer(question)) for question in need.questions}, {})
+
+
+def write_json(path, content):
+    path.write_text(json.dumps(content))
+    return path
+
+
+def write_predictions(path, rows, answer=lambda row: row["label"]):
+    return write_json(path, [row | {"prediction": answer(row)} for row in rows])

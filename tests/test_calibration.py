@@ -1,0 +1,28 @@
+"""A short run of benchmarks/calibration.py, whose full run gives the figures in the docs."""
+
+from statistics import fmean
+
+import pytest
+from calibration import DIFFERING, Simulation
+
+
+@pytest.fixture
+def simulation():
+    return Simulation()
+
+
+def test_false_alarms_are_rare(simulation):
+    assert fmean(bool(simulation.gate_fails()) for _ in range(150)) <= 0.05
+
+
+def test_a_two_point_drop_is_caught(simulation):
+    assert fmean(bool(simulation.gate_fails(accuracy_drop=0.02)) for _ in range(50)) >= 0.9
+
+
+def test_a_ten_point_shift_in_bias_is_always_caught(simulation):
+    assert all("yes_rate" in simulation.gate_fails(yes_shift=DIFFERING) for _ in range(20))
+
+
+def test_intervals_cover_the_truth(simulation):
+    coverage = simulation.coverage(200, {"unlabelled", "Audio-driven Video Hallucination", "AV Matching/conflict"})
+    assert 0.93 <= fmean(coverage.values()) <= 0.97

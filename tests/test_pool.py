@@ -1,0 +1,62 @@
+import psutil
+import pytest
+from support.replica_tasks import double, where
+
+from avconflict.harness import devices
+from avconflict.harness.devices import Placement, place_replicas
+from avconflict.harness.errors import InputError
+from avconflict.harness.pool import Pool
+
+CPU = Placement(("cpu",), 1)
+
+
+def singly(task):
+    return [[part] for part in task]
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize(("poison", "cause"), [("crash", "exit status 3"), ("hang", "time limit")])
+def test_only_the_task_that_kills_its_replica_fails(poison, cause, depth):
+    with Pool([CPU]) as pool:
+        results = list(pool.run(double, [[1, 2], [3, poison, 4], [5]], singly, depth))
+    (death,) = [result for task, result in results if task == [poison]]
+    assert cause in str(death)
+    assert sorted(number for task, result in results if task != [poison] for number in result) == [2, 4, 6, 8, 10]
+
+
+def test_every_replica_gets_work_and_none_outlives_the_pool():
+    with Pool([CPU, CPU]) as pool:
+        places = {result for _, result in pool.run(where, range(6), singly)}
+    assert [threads for _, threads in places] == ["1", "1"]
+    assert not any(psutil.pid_exists(pid) for pid, _ in places)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "mps", "given", "expected"),
+    [
+        (0, False, None, [(("cpu",), 8)]),
+        (0, True, None, [(("mps",), 8)]),
+        (2, False, None, [(("cuda:0",), 4), (("cuda:1",), 4)]),
+        (4, False, "3, cuda:1", [(("cuda:3",), 4), (("cuda:1",), 4)]),
+        (4, False, "0+1", [(("cuda:0", "cuda:1"), 8)]),
+        (2, False, ",".join(["cpu"] * 9), [(("cpu",), 1)] * 8),
+    ],
+)
+def test_devices_set_the_replicas_and_share_the_cores(monkeypatch, gpus, mps, given, expected):
+    monkeypatch.setattr(devices, "cuda_count", lambda: gpus)
+    monkeypatch.setattr(devices, "has_mps", lambda: mps)
+    monkeypatch.setattr(devices, "core_count", lambda: 8)
+    assert [(placement.devices, placement.threads) for placement in place_replicas(given)] == expected
+
+
+@pytest.mark.parametrize("given", ["2", "tpu", "cpu,0"])
+def test_a_device_that_is_not_there_is_refused(monkeypatch, given):
+    monkeypatch.setattr(devices, "cuda_count", lambda: 2)
+    with pytest.raises(InputError):
+        place_replicas(given)
+
+
+def test_we_count_the_gpus_that_torch_does():
+    import torch
+
+    assert devices.cuda_count() == torch.cuda.device_count()
