@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from peft import LoraConfig
 from peft.tuners.tuners_utils import check_target_module_exists
@@ -20,7 +19,9 @@ class Layout:
     """Parts of the enclosing model that play no part in an answer."""
 
     def saved_path(self, path: str) -> str:
-        return reduce(lambda path, renaming: re.sub(*renaming, path), self.renamings, path)
+        for pattern, replacement in self.renamings:
+            path = re.sub(pattern, replacement, path)
+        return path
 
 
 class Translation:

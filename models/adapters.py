@@ -102,7 +102,7 @@ class Adapters:
         try:
             peft = self.add(folder, translation.config(_read_config(folder)))
             check_fit(folder / WEIGHTS_FILE, self.state(folder), weights)
-            unused = set_peft_model_state_dict(peft, weights).unexpected_keys
+            _, unused = set_peft_model_state_dict(peft, weights)
             account_for_tensors(folder / WEIGHTS_FILE, (), unused)
         except BaseException as error:
             self.use(None)

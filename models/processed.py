@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import BatchFeature
 
@@ -60,7 +59,9 @@ class ProcessedFamily(Family):
         if unsupported := set(getattr(self.stack.config, "layer_types", None) or ()) - SUPPORTED_LAYERS:
             raise InputError(f"{base.folder()}: layers with {', '.join(sorted(unsupported))} are not supported")
         self.adapters = Adapters(model, self.adapter_layouts)
-        self._changes_prefix = cache(partial(self.adapters.reaches_outside, [self.stack.layers, self.head]))
+        self._changes_prefix = cache(
+            partial(self.adapters.reaches_outside, [self.stack.get_submodule("layers"), self.head])
+        )
         self._prompt_ids = lru_cache(maxsize=4096)(self._tokenize)
         # A fast tokenizer is safe in several threads only while no call changes its padding or truncation.
         # This call switches both off, and no later one asks for them.
@@ -125,7 +126,7 @@ class ProcessedFamily(Family):
         return list(self.processor.tokenizer(text, **self._text_options(text)).input_ids)
 
     def _read(self, clip: Clip, picks: list[int], opening: str) -> BatchFeature:
-        sounds: list[NDArray[np.float32]] = [clip.sound().astype(np.float32) / 32768] if self.hears else []
+        sounds = [clip.sound().astype(np.float32) / 32768] if self.hears else []
         options = self.processor_options(clip, picks, sum(map(len, sounds)))
         video_options = {"do_sample_frames": False, "input_data_format": "channels_first"}
         batch: BatchFeature = self.processor(

@@ -23,6 +23,7 @@ QWEN25_TAGS = ["AUDIO", "audio_bos", "audio_eos", "vision_bos", "vision_eos", "I
 QWEN3_TAGS = ["audio_pad", "audio_start", "audio_end", "vision_start", "vision_end", "image_pad", "video_pad"]
 
 TEXT = {
+    "vocab_size": 512,
     "hidden_size": 32,
     "intermediate_size": 48,
     "num_hidden_layers": 3,
@@ -34,7 +35,7 @@ AUDIO = {"encoder_layers": 1, "d_model": 16, "encoder_ffn_dim": 16, "encoder_att
 
 
 def write_qwen25_omni(folder, text=TEXT, vision=VISION, audio=AUDIO, spread=0.2, talker=True):
-    ids = _write_processor(folder, "Qwen2_5OmniProcessor", QWEN25_TAGS, patch_size=14)
+    ids = _write_processor(folder, "Qwen2_5OmniProcessor", QWEN25_TAGS, text["vocab_size"], patch_size=14)
     thinker = _thinker_config("qwen2_5_omni", ids, text, vision, audio, spread)
     thinker |= {f"{medium}_token_index": ids[medium] for medium in ("audio", "image", "video")}
     thinker |= {"position_id_per_seconds": 25, "seconds_per_chunk": 2}
@@ -45,7 +46,7 @@ def write_qwen25_omni(folder, text=TEXT, vision=VISION, audio=AUDIO, spread=0.2,
 
 
 def write_qwen3_omni(folder):
-    ids = _write_processor(folder, "Qwen3OmniMoeProcessor", QWEN3_TAGS, patch_size=16)
+    ids = _write_processor(folder, "Qwen3OmniMoeProcessor", QWEN3_TAGS, TEXT["vocab_size"], patch_size=16)
     text = TEXT | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
     vision = VISION | {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 64}
     thinker = _thinker_config("qwen3_omni_moe", ids, text, vision, AUDIO | {"downsample_hidden_size": 4}, 0.2)
@@ -78,7 +79,7 @@ def _thinker_config(model_type, ids, text, vision, audio, spread):
     rope = {"mrope_section": [2 * eighth, 3 * eighth, 3 * eighth], "rope_type": "default", "type": "default"}
     return shared | {
         "model_type": f"{model_type}_thinker",
-        "text_config": {"vocab_size": ids["size"], "rope_scaling": rope, "rope_theta": 1e6} | shared | text,
+        "text_config": {"rope_scaling": rope, "rope_theta": 1e6} | shared | text,
         "vision_config": {"out_hidden_size": width} | shared | vision,
         "audio_config": {"output_dim": width} | shared | audio,
         "audio_start_token_id": ids["audio_bos"],
@@ -97,10 +98,10 @@ def _write_model(folder, model_type, thinker, weights, speech_parts):
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
-def _write_processor(folder, processor_class, tag_names, patch_size):
+def _write_processor(folder, processor_class, tag_names, vocab_size, patch_size):
     folder.mkdir(parents=True, exist_ok=True)
     tags = {role: f"<|{name}|>" for role, name in zip(TAG_ROLES, tag_names, strict=True)}
-    vocabulary = byte_level_vocabulary(["<|endoftext|>", "<|im_start|>", "<|im_end|>", *tags.values()])
+    vocabulary = byte_level_vocabulary(["<|endoftext|>", "<|im_start|>", "<|im_end|>", *tags.values()], vocab_size)
     vocabulary.save(str(folder / "tokenizer.json"))
     vocabulary.model.save(str(folder))
     named = {f"{role}_token": tag for role, tag in tags.items()}
@@ -120,7 +121,7 @@ def _write_processor(folder, processor_class, tag_names, patch_size):
         "max_pixels": 12845056,
     }
     _write_json(folder / "preprocessor_config.json", preprocessor)
-    return {role: vocabulary.token_to_id(tag) for role, tag in tags.items()} | {"size": vocabulary.get_vocab_size()}
+    return {role: vocabulary.token_to_id(tag) for role, tag in tags.items()}
 
 
 def _write_json(path, content):

@@ -7,11 +7,14 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from avconflict.harness.datasets import load_dataset
 
 
-def byte_level_vocabulary(tags):
+def byte_level_vocabulary(tags, size):
+    """Filled up to `size` with made-up words, so that every id that a model can choose shows in its answer."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    return _trained(tokenizer, tags, pre_tokenizers.ByteLevel.alphabet())
+    saved = json.loads(_trained(tokenizer, tags, pre_tokenizers.ByteLevel.alphabet()).to_str())
+    saved["model"]["vocab"] |= {f"Ġword{index}": index for index in range(tokenizer.get_vocab_size(), size)}
+    return Tokenizer.from_str(json.dumps(saved))
 
 
 def sentence_pieces(tags):
