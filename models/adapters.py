@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
@@ -102,8 +103,8 @@ class Adapters:
         try:
             peft = self.add(folder, translation.config(_read_config(folder)))
             check_fit(folder / WEIGHTS_FILE, self.state(folder), weights)
-            _, unused = set_peft_model_state_dict(peft, weights)
-            account_for_tensors(folder / WEIGHTS_FILE, (), unused)
+            report: Any = set_peft_model_state_dict(peft, weights)
+            account_for_tensors(folder / WEIGHTS_FILE, (), report.unexpected_keys)
         except BaseException as error:
             self.use(None)
             self._loaded.pop(folder, None)
