@@ -46,7 +46,11 @@ class Simulation:
         old, count = self.model(), len(self.clips)
         # Flips cluster: some clips are unsteady, and half of all flips go the way of their clip.
         unsteadiness = self.random.gamma(2, size=self.clips.max() + 1)[self.clips]
-        differing = self.random.choice(count, round(DIFFERING * count), False, unsteadiness / unsteadiness.sum())
+        # A shift in bias takes as many answers from each label, which leaves accuracy exactly as it was.
+        pools = [self.truth_yes, ~self.truth_yes] if yes_shift else [np.ones(count)]
+        chances = [unsteadiness * pool / (unsteadiness @ pool) for pool in pools]
+        size = round(DIFFERING * count / len(pools))
+        differing = np.concatenate([self.random.choice(count, size, False, chance) for chance in chances])
         by_clip = self.random.random(self.clips.max() + 1)[self.clips[differing]]
         luck = np.where(self.random.random(len(differing)) < 0.5, by_clip, self.random.random(len(differing)))
         if yes_shift:

@@ -1,85 +1,101 @@
-"""Finds, compares with and updates the stored baseline of a run."""
+"""Finds, compares with and updates the stored baseline of a run or an analysis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import quote
 
 from avconflict.harness.comparison import Comparison, compare, unanswered_message
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import NewerFormatError
+from avconflict.harness.files import NewerFormatError, file_name
+from avconflict.harness.mechanism.analysis import Analysis, Drift, drifts
 from avconflict.harness.report.text import plain
-from avconflict.harness.runs import Run, read_runs, write_baseline
+from avconflict.harness.result_files import Result, read_results, write_baseline
+from avconflict.harness.runs import Run
 from avconflict.harness.settings import Strictness
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """A comparison, or the problem that stood in its way."""
+    """A run's comparison or an analysis's drifts, or the problem that stood in the way."""
 
     comparison: Comparison | None = None
+    drifts: list[Drift] | None = None
     problem: str | None = None
     written: str | None = None
     """What an update did."""
 
+    @property
+    def regressed(self) -> bool:
+        return bool(self.drifts or (self.comparison and self.comparison.regressions))
 
-def baseline_path(folder: Path, run: Run) -> Path:
-    dataset, model, decoder = (_file_name(name) for name in run.key)
-    return folder / dataset / model / f"{decoder}.json"
+
+def against(old: Result, new: Result, strictness: Strictness) -> Verdict:
+    if isinstance(old, Run) and isinstance(new, Run):
+        return Verdict(comparison=compare(old, new, strictness))
+    if isinstance(old, Analysis) and isinstance(new, Analysis) and old.analysis == new.analysis:
+        return Verdict(drifts=drifts(old, new, strictness))
+    raise InputError(f"incomparable: the baseline is {plain(old.title)}")
 
 
-def judge(run: Run, folders: Sequence[Path], strictness: Strictness, *, update: bool) -> Verdict:
-    if run.unanswered:
-        return Verdict(problem=unanswered_message(run))
-    paths = [baseline_path(folder, run) for folder in folders]
+def stored_baseline(key: tuple[str, str, str], folders: Sequence[Path]) -> tuple[Path, Result]:
+    paths = [_path(folder, key) for folder in folders]
+    path = next((path for path in paths if path.exists()), None)
+    if path is None:
+        raise InputError(f"no baseline at {paths[0]}; if these results are right, store them with --av-update")
+    return path, _read(path)
+
+
+def judge(result: Result, folders: Sequence[Path], strictness: Strictness, *, update: bool) -> Verdict:
+    if isinstance(result, Run) and result.unanswered:
+        return Verdict(problem=unanswered_message(result))
     try:
         if update:
-            written = _update(paths[0], run)
-            return Verdict(compare(run, run, strictness), written=written)
-        path = next((path for path in paths if path.exists()), None)
-        if path is None:
-            raise InputError(f"no baseline at {paths[0]}; if these results are right, store them with --av-update")
-        old = _read(path)
+            written = _update(result, folders)
+            return replace(against(result, result, strictness), written=written)
+        path, old = stored_baseline(result.key, folders)
         try:
-            return Verdict(compare(old, run, strictness))
+            return against(old, result, strictness)
         except InputError as error:
             raise InputError(f"{path}: {error}\nUse another NAME=, or replace it with --av-update.") from None
     except InputError as error:
-        return Verdict(problem=f"{plain(run.title)}: {error}")
+        return Verdict(problem=f"{plain(result.title)}: {error}")
 
 
-def _update(path: Path, run: Run) -> str:
+def _update(new: Result, folders: Sequence[Path]) -> str:
+    paths = [_path(folder, new.key) for folder in folders]
+    # Writing to the first folder hides a baseline in a later one, as good as replacing it.
+    path = next((path for path in paths if path.exists()), paths[0])
     try:
         old = _read(path) if path.exists() else None
     except InputError as error:
         # A whole run may replace a damaged file, such as one with merge conflicts.
-        if isinstance(error, NewerFormatError) or run.is_narrowed:
+        if isinstance(error, NewerFormatError) or new.is_narrowed:
             raise
         old = None
-    changed = (
-        sum(key not in old.items or old.items[key].answer != item.answer for key, item in run.items.items())
-        if old
-        else 0
-    )
-    if old and run.is_narrowed and old.items.keys() - run.items.keys():
-        if changed:
-            raise InputError(
-                f"{path} was left as it is: it holds {len(old.items):,} questions, and this narrowed run would "
-                f"replace them with {len(run.items):,}.\nRun --av-update without -k or --av-limit."
-            )
-        return f"kept {path}, which is fuller and has the same answers"
-    write_baseline(path, run)
-    return f"wrote {path}" + (f" ({changed:,} answers changed)" if old else "")
+    for control in ("mute", "blank"):
+        if old and new.provenance.get(control) and not old.provenance.get(control):
+            raise InputError(f"{path} was left as it is: store a run with --av-{control} under a NAME= of its own")
+    changed = None
+    if isinstance(old, Run) and isinstance(new, Run):
+        changed = sum(key not in old.items or old.items[key].answer != item.answer for key, item in new.items.items())
+    if old and new.is_narrowed and old.items.keys() - new.items.keys():
+        if changed == 0:
+            return f"kept {path}, which is fuller and has the same answers"
+        raise InputError(
+            f"{path} was left as it is: it holds {len(old.items):,} questions, and this narrowed run would "
+            f"replace them with {len(new.items):,}.\nRun --av-update without -k or --av-limit."
+        )
+    write_baseline(paths[0], new)
+    return f"wrote {paths[0]}" + ("" if changed is None else f" ({changed:,} answers changed)")
 
 
-def _read(path: Path) -> Run:
-    runs = read_runs(path)
-    if len(runs) != 1:
-        raise InputError(f"{path}: a baseline holds one run, but this holds {len(runs)}")
-    return runs[0]
+def _read(path: Path) -> Result:
+    results = read_results(path)
+    if len(results) != 1:
+        raise InputError(f"{path}: a baseline holds one run, but this holds {len(results)}")
+    return results[0]
 
 
-def _file_name(name: str) -> str:
-    """One safe path component for any name, and a different one for each."""
-    escaped = quote(name, safe="=,+@")
-    return f"%2E{escaped[1:]}" if escaped.startswith(".") else escaped
+def _path(folder: Path, key: tuple[str, str, str]) -> Path:
+    dataset, model, kind = map(file_name, key)
+    return folder / dataset / model / f"{kind}.json"

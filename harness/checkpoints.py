@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from avconflict.harness.errors import InputError
 from avconflict.harness.external import External
 from avconflict.harness.files import digest, read_json_object
 from avconflict.harness.hub import locate, model_files
+from avconflict.harness.interventions import INTERVENTION_FILE, read_intervention
 from avconflict.harness.variants import ADAPTER_CONFIG_FILE, CONNECTOR_FILE, RECORD_FILE, read_record
 
 PACKAGE_FOLDER = Path(avconflict.__file__).parent
@@ -41,11 +42,12 @@ class Checkpoint:
     base: Base
     variant: Path | None = None
     """A training output folder or a peft adapter."""
+    intervention: Path | None = None
 
     @property
     def files(self) -> list[Path]:
         """Every file that can change an answer."""
-        folders = [folder for _, folder in self.base.folders] + ([self.variant] if self.variant else [])
+        folders = [*(folder for _, folder in self.base.folders), *filter(None, (self.variant, self.intervention))]
         return [path for folder in folders for path in model_files(folder)]
 
     @property
@@ -67,6 +69,16 @@ def families() -> list[str]:
 
 def find_checkpoint(source: str) -> Checkpoint:
     folder = _folder(source)
+    if not (folder / INTERVENTION_FILE).exists():
+        return _trained(source, folder)
+    model = read_intervention(folder).model
+    try:
+        return replace(_trained(model, _folder(model)), intervention=folder)
+    except InputError as error:
+        raise InputError(f"{folder / INTERVENTION_FILE}: its model cannot be used: {error}") from None
+
+
+def _trained(source: str, folder: Path) -> Checkpoint:
     if not (folder / ADAPTER_CONFIG_FILE).exists():
         return Checkpoint(_base(source, folder))
     record = read_record(folder)

@@ -53,10 +53,17 @@ class Comparison:
     detectable_drops: dict[str, float | None]
     """Of accuracy, by slice. None where the slice is too small for any."""
     changed_settings: list[str]
+    selected: list[tuple[str, str]] | None = None
+    """The slices and metrics that tests look at, if not all."""
+
+    @property
+    def checked(self) -> list[Change]:
+        selected = None if self.selected is None else set(self.selected)
+        return [change for change in self.changes if selected is None or (change.slice, change.metric) in selected]
 
     @property
     def regressions(self) -> list[Change]:
-        return [change for change in self.changes if change.regressed]
+        return [change for change in self.checked if change.regressed]
 
     def change(self, slice_name: str, metric: str) -> Change:
         return next(change for change in self.changes if (change.slice, change.metric) == (slice_name, metric))

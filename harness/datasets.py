@@ -1,7 +1,8 @@
 """Reads question files in AVHBench's format."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -18,8 +19,8 @@ from avconflict.harness.questions import (
     Question,
     by_slice,
 )
-from avconflict.harness.reading import NO, YES
-from avconflict.harness.rows import Row, read_rows
+from avconflict.harness.reading import NO, YES, parse
+from avconflict.harness.rows import Row, read_rows, tidy
 
 DEMO = "demo"
 DEMO_FILE = Path(__file__).parent / "demo" / "questions.json"
@@ -28,6 +29,7 @@ VIDEO_SUFFIXES = (".mp4", ".mkv", ".webm", ".mov", ".avi", ".m4v")
 VIDEO = ("video_id", "video")
 TEXT = ("text", "question")
 LABEL = ("label", "answer")
+TWIN = ("twin", "same_picture_as")
 YES_NO_TASKS = (SOUND_TASK, SIGHT_TASK, MATCHING_TASK)
 
 
@@ -39,6 +41,8 @@ class Dataset:
     questions: tuple[Question, ...]
     """Every row of the file, in the order of their ids."""
     limit: int | None = None
+    twins: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Pairs that the file itself declares, each clip under the smaller id of its pair."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -75,15 +79,17 @@ def load_dataset(source: str, name: str | None = None, videos: Path | None = Non
     path = DEMO_FILE if source == DEMO else Path(source).expanduser()
     if videos is None or source == DEMO:
         videos = path.parent / "videos"
-    questions = questions_from(read_rows(path, [VIDEO, TEXT, LABEL]))
-    return Dataset(name or (DEMO if source == DEMO else path.stem), path, videos, questions, limit)
+    rows = read_rows(path, [VIDEO, TEXT, LABEL])
+    pairs = [(row.required(VIDEO), twin) for row in rows if (twin := row.optional(TWIN))]
+    twins = {video: min(pair) for pair in pairs for video in pair}
+    return Dataset(name or (DEMO if source == DEMO else path.stem), path, videos, questions_from(rows), limit, twins)
 
 
 def questions_from(rows: list[Row]) -> tuple[Question, ...]:
     spellings = {task.casefold(): task for task in (*YES_NO_TASKS, CAPTION_TASK)}
     fields = []
     for row in rows:
-        task = " ".join((row.optional(["task"]) or "").split())
+        task = tidy(row.optional(["task"]) or "")
         if task in (ALL, *CONDITIONS):
             raise InputError(f"{row.place}: a task cannot be called {task!r}, which is the name of a slice")
         task = spellings.get(task.casefold(), task)
@@ -95,7 +101,7 @@ def questions_from(rows: list[Row]) -> tuple[Question, ...]:
     seen = Counter[str]()
     questions = []
     for video, task, text, label in fields:
-        key = f"{video}:{digest(task, text, label)[:8]}"
+        key = f"{video}:{digest(task, tidy(text), tidy(label))[:8]}"
         seen[key] += 1
         unique = key if seen[key] == 1 else f"{key}-{seen[key]}"
         questions.append(Question(unique, video, task, text, label, conditions.get(video, "unlabelled")))
@@ -104,7 +110,7 @@ def questions_from(rows: list[Row]) -> tuple[Question, ...]:
 
 def _label(row: Row, task: str) -> str:
     label = row.required(LABEL)
-    label = {"yes": YES, "no": NO}.get(label.lower().rstrip("."), label)
+    label = {"yes": YES, "no": NO, "true": YES, "false": NO}.get(label.lower().rstrip("."), label)
     if task in YES_NO_TASKS and label not in (YES, NO):
         raise InputError(f"{row.place}: the label must be Yes or No in {task}, not {label!r}")
     return label
@@ -116,7 +122,7 @@ def _refuse_stray_labels(rows: list[Row], fields: list[tuple[str, str, str, str]
     for _, task, _, label in fields:
         balance[task] += 1 if label in (YES, NO) else -1
     for row, (_, task, _, label) in zip(rows, fields, strict=True):
-        if balance[task] > 0 and label not in (YES, NO) and len(label.split()) == 1:
+        if balance[task] > 0 and label not in (YES, NO) and (len(label.split()) == 1 or parse(label)):
             raise InputError(f"{row.place}: the label {label!r} is neither Yes nor No, unlike most in its task")
 
 

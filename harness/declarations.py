@@ -22,6 +22,13 @@ VALUES = {
     "revision": ("TEXT", "The version of a worker:, openai: or python: model, under which its answers are reused"),
     "timeout": ("SECONDS", "How long such a model may take over a clip; loading gets 6 times that. Default: 600"),
     "concurrency": ("N", "Requests sent to an openai: model at once. Default: 8"),
+    "questions": ("N", "Mechanism: the size of the label-balanced sample. Default: 100"),
+    "layers": ("FIRST-LAST", "Mechanism: the layers whose heads are audited. Default: the upper half"),
+    "positions": ("WHICH", "Mechanism: ablate at all positions (default), or only at the text after the media"),
+    "screen": ("N", "Mechanism: ablate only the N heads that gradients rank first. Default: all, but 24 for built-ins"),
+    "intervene-layers": ("FIRST-LAST", "Mechanism: where to steer and damp. Default: as 20-24 is of 28"),
+    "strengths": ("LIST", "Mechanism: how hard to steer, each way, and to damp. Default: 0.5,1"),
+    "artifacts": ("DIR", "Mechanism: write the figures and the fitted interventions here"),
 }
 SWITCHES = {
     "update": "Write the baselines from this run",

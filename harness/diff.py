@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from avconflict.harness.baselines import Verdict
-from avconflict.harness.comparison import compare
+from avconflict.harness.baselines import Verdict, against
 from avconflict.harness.errors import InputError
-from avconflict.harness.runs import Run, read_runs
+from avconflict.harness.result_files import Result, read_results
 from avconflict.harness.settings import Strictness
 
 RunKey = tuple[str, str, str]
@@ -14,8 +13,8 @@ RunKey = tuple[str, str, str]
 
 @dataclass(frozen=True)
 class Diff:
-    judged: list[tuple[Run, Verdict]]
-    only_old: list[Run]
+    judged: list[tuple[Result, Verdict]]
+    only_old: list[Result]
 
 
 def diff_runs(old_path: Path, new_path: Path, strictness: Strictness) -> Diff:
@@ -27,16 +26,16 @@ def diff_runs(old_path: Path, new_path: Path, strictness: Strictness) -> Diff:
         try:
             if key not in old:
                 raise InputError("no run with this data set, model name and decoder")
-            judged.append((run, Verdict(compare(old[key], run, strictness))))
+            judged.append((run, against(old[key], run, strictness)))
         except InputError as error:
             judged.append((run, Verdict(problem=f"{run.title} in {new_path}, against {old_path}: {error}")))
     return Diff(judged, [run for key, run in old.items() if key not in new])
 
 
-def _runs_in(path: Path) -> dict[RunKey, Run]:
-    runs: dict[RunKey, Run] = {}
+def _runs_in(path: Path) -> dict[RunKey, Result]:
+    runs: dict[RunKey, Result] = {}
     for file in sorted(path.rglob("*.json")) if path.is_dir() else [path]:
-        for run in read_runs(file):
+        for run in read_results(file):
             if run.key in runs:
                 raise InputError(f"{file}: a second run of {run.title} in {path}")
             runs[run.key] = run

@@ -10,6 +10,7 @@ from avconflict.harness.answering import Answerer, Ask
 from avconflict.harness.checkpoints import Checkpoint
 from avconflict.harness.datasets import Dataset
 from avconflict.harness.decoders import Decoder
+from avconflict.harness.interventions import read_intervention
 from avconflict.harness.items import Item
 from avconflict.harness.jobs import Answer, Failure, Work
 from avconflict.harness.metrics import count, score, score_gaps
@@ -89,6 +90,7 @@ def _asks(need: Need, checkpoint: Checkpoint, options: Options) -> dict[str, Ask
 def _clip_notes(checkpoint: Checkpoint, clips: set[Path], answerer: Answerer) -> list[str]:
     record = read_record(checkpoint.variant or checkpoint.base.folder()) if checkpoint.base.folders else None
     trained_on = set(record.trained_on if record else ())
+    trained_on.update(read_intervention(checkpoint.intervention).trained_on if checkpoint.intervention else ())
     seen = sum(clip_mark(answerer.digests[clip]) in trained_on for clip in clips)
     notes = [f"it was trained on {seen:,} of these {len(clips):,} clips, which flatters its scores"] if seen else []
     oddities = Counter(note for clip in clips for note in answerer.clips[clip].notes)
@@ -108,11 +110,12 @@ def build_run(need: Need, replies: Replies, provenance: dict[str, Any], notes: S
     if ALL in slices:
         metrics[ALL] |= score_gaps(slices[ALL])
     yes_no = sum(question.is_yes_no for question in need.dataset.questions)
+    counted = {"yes_no_questions": yes_no, "open_questions": len(need.dataset.questions) - yes_no}
     return Run(
         model=need.model.name,
         dataset=need.dataset.name,
         decoder=str(need.decoder),
-        provenance={"questions": need.dataset.fingerprint, "yes_no_questions": yes_no} | provenance,
+        provenance={"questions": need.dataset.fingerprint} | counted | provenance,
         notes=list(notes),
         counts={name: count(members) for name, members in slices.items()},
         metrics=metrics,

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from os import fsync
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
@@ -20,6 +21,12 @@ Record = TypeVar("Record", bound=BaseModel)
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def file_name(name: str) -> str:
+    """One safe path component for any name, and a different one for each."""
+    escaped = quote(name, safe="=,+@")
+    return f"%2E{escaped[1:]}" if escaped.startswith(".") else escaped
 
 
 def read_text(path: Path) -> str:
@@ -81,12 +88,19 @@ def replacing(path: Path) -> Iterator[Path]:
         try:
             yield scratch
             with scratch.open("rb+") as file:
-                fsync(file.fileno())
+                os.fsync(file.fileno())
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{path}: could not be written: {error.strerror}") from None
+
+
+def check_writable(path: Path) -> None:
+    """For an output, before the hours of work that lead to it."""
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if path.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{path}: cannot be written: it is a folder, or its folder is not writable")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -42,10 +43,11 @@ class Resampled(Observed):
 
     def __init__(self, clips: int) -> None:
         self._clips = clips
-        self._draws = itertools.count()
+        self._draws = 0
 
     def __call__(self, hits: Floats, total: Floats) -> Floats:
-        extra_hits, extra_misses = half_clips(next(self._draws)) * max(1, total.mean() / self._clips)
+        extra_hits, extra_misses = half_clips(self._draws) * max(1, total.mean() / self._clips)
+        self._draws += 1
         return (hits + extra_hits) / (total + extra_hits + extra_misses)
 
     def z(self, hits: Floats, total: Floats) -> Floats:
@@ -102,6 +104,20 @@ UNDEFINED = Estimate(None, None, None, 0)
 
 def score(items: Sequence[Item]) -> dict[str, Estimate]:
     return _estimates(METRICS, tally(items))
+
+
+def score_change(before: Sequence[Item], after: Sequence[Item], names: Sequence[str]) -> dict[str, Estimate]:
+    """Each metric after minus before, on the same questions, with both sides resampled together."""
+
+    def change(formula: Formula) -> Formula:
+        def difference(c: Confusion, share: Observed) -> tuple[Floats, Floats]:
+            (old, _), (new, n) = (formula(Confusion(c.cells[..., side, :, :, :]), copy(share)) for side in (0, 1))
+            return new - old, n
+
+        return difference
+
+    sides = tally([*before, *after], [0] * len(before) + [1] * len(after))
+    return _estimates({name: change(METRICS[name]) for name in names}, sides)
 
 
 def count(items: Sequence[Item]) -> dict[str, int]:

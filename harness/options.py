@@ -1,13 +1,14 @@
 """All that a user chose for a run of the suites, checked and parsed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from avconflict.harness.datasets import Dataset
 from avconflict.harness.decoders import Decoder
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import Serving, refuse_ignored_settings
+from avconflict.harness.mechanism.settings import DEFAULT_MODEL, ProbeSettings
 from avconflict.harness.questions import ALL
 from avconflict.harness.settings import Inputs, Prompting, Strictness
 from avconflict.harness.specs import PREDICTIONS, ModelSpec
@@ -28,7 +29,10 @@ class Options:
     cache: Path | None
     devices: str | None
     dtype: str | None
-    serving: Serving = field(default_factory=Serving)
+    serving: Serving
+    probing: ProbeSettings
+    artifacts: Path | None
+    models_are_default: bool
 
     def __post_init__(self) -> None:
         _refuse_shared_names("models", [model.name for model in self.models])
@@ -46,6 +50,10 @@ class Options:
 
     def decoders_for(self, model: ModelSpec) -> Sequence[Decoder]:
         return [Decoder()] if model.has_fixed_answers else self.decoders
+
+    def models_for(self, analysis: str) -> Sequence[ModelSpec]:
+        is_costly = self.models_are_default and analysis not in ("lens", "survival")
+        return [model for model in self.models if not is_costly or model.name == DEFAULT_MODEL]
 
 
 def _refuse_shared_names(what: str, names: Sequence[str]) -> None:

@@ -26,7 +26,7 @@ class Answers:
         columns = [(i.label == YES, i.reading == YES, i.reading == NO, i.is_exact) for i in items]
         self.truth_yes, self.said_yes, said_no, self.exact = np.array(columns, dtype=bool).T
         self.parsed = self.said_yes | said_no
-        self.right: Flags = np.where(self.truth_yes, self.said_yes, said_no)
+        self.right: Flags = self.parsed & (self.said_yes == self.truth_yes)
         self.every = np.ones(len(items), dtype=bool)
 
     @cached_property

@@ -9,7 +9,7 @@ from avconflict.harness.datasets import VIDEO_SUFFIXES
 from avconflict.harness.errors import InputError
 from avconflict.harness.jobs import Answer, Failure
 from avconflict.harness.questions import Question
-from avconflict.harness.rows import Row, read_rows
+from avconflict.harness.rows import Row, read_rows, tidy
 from avconflict.harness.settings import YES_NO_SUFFIX
 
 VIDEO = ("video_id", "video", "id")
@@ -53,8 +53,10 @@ def _read(row: Row) -> _Prediction:
     if row.cells.keys().isdisjoint(PREDICTION):
         raise InputError(f"{row.place}: no `{'` or `'.join(PREDICTION)}`")
     text, error = row.optional(PREDICTION), row.optional(["error"])
-    failed = text is None or (error and error.lower() not in ("none", "null", "nan", "false"))
-    reply = Failure(f"{row.place}: {error or 'the prediction is null'}") if failed else Answer(text or "")
+    failed = text is None or (error and error.lower() not in ("none", "null", "nan", "false", "0", "0.0"))
+    reply = (
+        Failure(f"{row.place}: {error or 'the prediction is null or an empty cell'}") if failed else Answer(text or "")
+    )
     task, label = row.optional(["task"]) or "", row.optional(LABEL) or ""
     return _Prediction(reply, task.casefold(), label.casefold(), row.place)
 
@@ -77,7 +79,7 @@ def _choose(path: Path, question: Question, repeats: list[Question], rows: list[
 
 
 def _wording(text: str, suffix: str) -> str:
-    wording = " ".join(text.casefold().split())
+    wording = tidy(text).casefold()
     for ending in (suffix, YES_NO_SUFFIX):
         wording = wording.removesuffix(ending.strip().casefold()).rstrip()
     return wording

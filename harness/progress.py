@@ -1,5 +1,6 @@
 """Progress on standard error: a bar on a terminal, and an occasional line in a log."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -25,13 +26,15 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def _line_logger(label: str, total: int) -> Callable[[int], None]:
-    done, last_line = 0, time.monotonic()
+    done, started = 0, time.monotonic()
+    last_line = started
 
     def advance(count: int) -> None:
         nonlocal done, last_line
         done += count
         if time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
-            print(f"{label}: {done:,} of {total:,}", file=sys.stderr, flush=True)
+            minutes = math.ceil((last_line - started) * (total - done) / max(done, 1) / 60)
+            print(f"{label}: {done:,} of {total:,}, about {minutes} min left", file=sys.stderr, flush=True)
 
     return advance

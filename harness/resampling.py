@@ -62,6 +62,14 @@ def sign_flip_tails(differences: NDArray[np.int64]) -> tuple[float, float]:
     return min(1.0, float(chances[: rises + 1].sum())), min(1.0, float(chances[rises:].sum()))
 
 
+def benjamini_hochberg(p_values: Sequence[float]) -> list[float]:
+    """q-values: the share of false discoveries to expect among those at least this strong."""
+    order = np.argsort(p_values, kind="stable")[::-1]
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.minimum.accumulate(np.asarray(p_values)[order] * len(order) / np.arange(len(order), 0, -1))
+    return list(map(float, adjusted))
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Adjusted so that the chance of any false alarm among them stays at the level that they are held to."""
     order = np.argsort(p_values, kind="stable")

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -48,6 +49,11 @@ def read_rows(path: Path, required: Sequence[Sequence[str]]) -> list[Row]:
     return rows
 
 
+def tidy(text: str) -> str:
+    """Undoes what editors do to text unseen: other kinds of space, and accents stored apart from their letters."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 @lru_cache(maxsize=1024)
 def _column_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())).lower()
@@ -57,6 +63,8 @@ def _json_rows(text: str, path: Path) -> Iterator[Row]:
     records: Iterable[tuple[str, Any]]
     if text.lstrip().startswith("["):
         records = ((f"row {number}", record) for number, record in enumerate(parse_json(text, path), 1))
+    elif text.lstrip().partition("\n")[0].strip() == "{":
+        raise InputError(f"{path}: holds one JSON object; expected a list of rows, or one row per line")
     else:
         lines = enumerate(text.split("\n"), 1)
         records = ((f"line {number}", parse_json(line, path, number)) for number, line in lines if line.strip())
@@ -78,7 +86,7 @@ def _csv_rows(text: str, path: Path, required: Sequence[Sequence[str]]) -> Itera
             if any(cell.strip() for cell in cells):
                 if any(cells[len(header) :]) or any(header[len(cells) :]):
                     raise InputError(f"{place}: {len(cells)} cells under {len(header)} columns; is a quote missing?")
-                yield Row(place, dict(zip(header, cells, strict=False)))
+                yield Row(place, {name: cell or None for name, cell in zip(header, cells, strict=False)})
             place = f"{path}, line {header_line + reader.line_num + 1}"
     except csv.Error as error:
         raise InputError(f"{place}: not valid CSV: {error}") from None
@@ -99,4 +107,4 @@ def _find_header(text: str, path: Path, required: Sequence[Sequence[str]]) -> tu
                 return separator, number, header
             closest = min(closest, missing, key=len)
     wanted = "; ".join(" or ".join(f"`{name}`" for name in names) for names in closest)
-    raise InputError(f"{path}: not JSON, and no CSV header has the column {wanted}")
+    raise InputError(f"{path}: does not begin with [ or {{ as JSON does, and no CSV header has the column {wanted}")

@@ -5,6 +5,7 @@ else in a transformer works token by token, so the stock layers run on the packe
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +45,8 @@ class ClipAttention:
         self, prefix_length: int, question_lengths: Sequence[int], *, cache: bool, blocks: Blocks | None = None
     ) -> None:
         self._blocks = blocks
-        self._cache: dict[nn.Module, tuple[Tensor, Tensor]] | None = {} if cache else None
+        self._keeps_past = cache
+        self._past: dict[nn.Module, tuple[Tensor, Tensor]] = {}
         self._lengths = dict.fromkeys(range(len(question_lengths)), prefix_length)
         self._owner = torch.full((prefix_length,), PREFIX)
         self._place = torch.arange(prefix_length)
@@ -68,14 +70,28 @@ class ClipAttention:
         """Tokens in this step."""
         return self._new_prefix + self._new_questions
 
+    @property
+    def is_question(self) -> Tensor:
+        """For each token in this step."""
+        return torch.arange(self.width) >= self._new_prefix
+
+    def again(self, *, with_prefix: bool) -> "ClipAttention":
+        """For running the first step again, any number of times: whole, or the questions alone on the stored prefix."""
+        repeat = copy(self)
+        repeat._keeps_past, repeat._past = False, {}
+        if not with_prefix:
+            prefix, repeat._new_prefix = self._new_prefix, 0
+            repeat._past = {layer: (k[:, :, :prefix], v[:, :, :prefix]) for layer, (k, v) in self._past.items()}
+        return repeat
+
     def attend(
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> list[Tensor]:
-        if self._cache is not None:
-            if layer in self._cache:
-                old_key, old_value = self._cache[layer]
-                key, value = torch.cat([old_key, key], dim=2), torch.cat([old_value, value], dim=2)
-            self._cache[layer] = key, value
+        if layer in self._past:
+            old_key, old_value = self._past[layer]
+            key, value = torch.cat([old_key, key], dim=2), torch.cat([old_value, value], dim=2)
+        if self._keeps_past:
+            self._past[layer] = key, value
         prefix = self._new_prefix
         questions = self._attend_questions(query[:, :, prefix:], key, value, scale, window)
         if not prefix:

@@ -48,7 +48,7 @@ def generate(family: Family, clips: Sequence[tuple[Tokens, Sequence[Query]]], to
         for clip, (prefix, queries) in enumerate(clips)
         for question, query in enumerate(queries)
     ]
-    states = family.hidden_states(packed.tokens, packed.clips)[[end - 1 for end in packed.ends]]
+    states = family.hidden_states(packed.tokens, packed.clips, [end - 1 for end in packed.ends])
     running = streams
     while running := _choose_tokens(family, running, family.logits(states), top):
         steps: dict[int, dict[int, int]] = defaultdict(dict)

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from avconflict.harness.media.clip import Clip
 from avconflict.harness.settings import Inputs
 from avconflict.models.adapters import Adapters
 from avconflict.models.attention import IMPLEMENTATION, Blocks, ClipAttention
+from avconflict.models.hooks import only_at
 from avconflict.models.tokens import Modality, Tokens
 
 
@@ -57,8 +58,12 @@ class Family(ABC):
 
     @property
     def stack(self) -> PreTrainedModel:
-        """The language model without its head. Its decoder layers are `stack.layers`."""
+        """The language model without its head."""
         return self.model.get_decoder()
+
+    @property
+    def layers(self) -> nn.ModuleList:
+        return cast(nn.ModuleList, self.stack.layers)
 
     @property
     def device(self) -> torch.device:
@@ -81,11 +86,12 @@ class Family(ABC):
         """Where attention within the prefix runs both ways."""
         return None
 
-    def hidden_states(self, tokens: Tokens, clips: Sequence[ClipAttention]) -> Tensor:
-        """[length, width], after the final norm."""
-        with self.packed_attention():
+    def hidden_states(self, tokens: Tokens, clips: Sequence[ClipAttention], rows: list[int] | None = None) -> Tensor:
+        """[length, width] after the final norm, or only those rows, which spares the others the last layer's MLP."""
+        last_mlp = only_at(self.layers[-1].get_submodule("mlp"), rows) if rows else nullcontext()
+        with self.packed_attention(), last_mlp:
             states: Tensor = self.stack(**self.stack_inputs(tokens), use_cache=False, clips=clips).last_hidden_state
-        return states[0]
+        return states[0, rows] if rows else states[0]
 
     def logits(self, hidden_states: Tensor) -> Tensor:
         logits: Tensor = self.head(hidden_states)

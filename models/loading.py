@@ -47,7 +47,15 @@ def placed_on(devices: Sequence[str]) -> dict[str, Any]:
 def load_pretrained(kind: Any, folder: Path, dtype: torch.dtype, devices: Sequence[str], **options: Any) -> Any:
     """`from_pretrained`, straight to the devices, failing where that would only warn."""
     model, report = kind.from_pretrained(
-        folder, dtype=dtype, use_safetensors=True, output_loading_info=True, **placed_on(devices), **options
+        folder,
+        dtype=dtype,
+        use_safetensors=True,
+        use_kernels=False,
+        output_loading_info=True,
+        **placed_on(devices),
+        **options,
     )
+    if {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()) and len(set(devices)) > 1:
+        raise torch.OutOfMemoryError  # transformers would go on, with the rest of the weights read from disk each time.
     account_for_tensors(folder, report["missing_keys"], report["unexpected_keys"])
     return model

@@ -1,7 +1,9 @@
 """Runs a job in a replica: decode, encode each distinct input once, then answer for every variant."""
 
 import gc
+import os
 import threading
+import traceback
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,47 +13,55 @@ from typing import Any
 
 import torch
 
-from avconflict.harness.checkpoints import Base
+from avconflict.harness.checkpoints import Base, Checkpoint
 from avconflict.harness.devices import Placement
 from avconflict.harness.errors import InputError
-from avconflict.harness.jobs import ClipRequests, Failure, Job, Outcome, Request
+from avconflict.harness.interventions import read_intervention
+from avconflict.harness.jobs import ClipRequests, Failure, Job, Outcome, Request, Work
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.replicas import MEDIA_SECONDS, time_limit
 from avconflict.models.engine import Query, generate
 from avconflict.models.family import Family, Sense
+from avconflict.models.intervention import intervening
 from avconflict.models.loading import load_family
+from avconflict.models.packing import TOKENS_PER_BATCH
 from avconflict.models.tokens import Tokens
 
-# Enough rows to keep matrix products at full speed; more would only cost memory.
-TOKENS_PER_BATCH = {"cpu": 2048, "mps": 4096, "cuda": 20480}
 OUT_OF_MEMORY = (
-    "out of memory even with one clip at a time; try fewer frames, dtype bfloat16, "
+    "out of memory on this one clip; try fewer frames, dtype bfloat16, "
     "or spreading the model over several GPUs with devices such as 0+1"
 )
 
 _loaded: dict[tuple[Base, str], Family] = {}
 _loading = threading.Lock()
 # Jobs decode side by side, but take turns at the model, always on one thread so that it keeps one team of workers.
-_model_thread = ThreadPoolExecutor(1)
+model_thread = ThreadPoolExecutor(1)
+
+
+def loaded_family(base: Base, dtype: str, placement: Placement, work: Work) -> Family:
+    """A replica holds one base at a time."""
+    with _loading:
+        if (base, dtype) not in _loaded:
+            _loaded.clear()
+            gc.collect()
+            _loaded[base, dtype] = load_family(base, dtype, placement.devices)
+            work.model_loads += 1
+        return _loaded[base, dtype]
 
 
 def run(job: Job, placement: Placement) -> Outcome:
     outcome = Outcome()
-    key = job.base, job.dtype
-    with _loading:
-        if key not in _loaded:
-            _loaded.clear()
-            gc.collect()
-            _loaded[key] = load_family(job.base, job.dtype, placement.devices)
-            outcome.work.model_loads += 1
-        family = _loaded[key]
-    running = RunningJob(family, job, placement, outcome)
+    running = RunningJob(loaded_family(job.base, job.dtype, placement, outcome.work), job, placement, outcome)
     running.read()
-    _model_thread.submit(running.answer).result()
+    model_thread.submit(running.answer).result()
     return outcome
 
 
 def describe(error: Exception) -> Failure:
+    if isinstance(error, torch.AcceleratorError):
+        # The device would fail every later call from this process. The pool starts another and tries again.
+        traceback.print_exception(error)
+        os._exit(1)
     if isinstance(error, torch.OutOfMemoryError | MemoryError):
         return Failure(OUT_OF_MEMORY)
     return Failure(str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
@@ -62,7 +72,7 @@ class _View:
     """A clip as one variant takes it in, and what that variant is asked."""
 
     path: Path
-    variant: Path | None
+    checkpoint: Checkpoint
     senses: dict[str, Sense]
     requests: list[Request]
 
@@ -85,29 +95,35 @@ class RunningJob:
 
     @torch.inference_mode()
     def answer(self) -> None:
-        for variant in dict.fromkeys(view.variant for view in self._views):
-            self._family.use(variant)
-            batch: list[_Prompted] = []
-            for prompted in self._prompt([view for view in self._views if view.variant == variant]):
-                if batch and sum(map(_length, [*batch, prompted])) > TOKENS_PER_BATCH[self._placement.kind]:
+        for checkpoint in dict.fromkeys(view.checkpoint for view in self._views):
+            self._family.use(checkpoint.variant)
+            intervention = read_intervention(checkpoint.intervention).load() if checkpoint.intervention else None
+            with intervening(self._family, intervention):
+                for batch in self._batches([view for view in self._views if view.checkpoint == checkpoint]):
                     self._generate(batch)
-                    batch = []
-                batch.append(prompted)
-            if batch:
-                self._generate(batch)
         self._outcome.work.clips_encoded += len({view.path for view in self._views})
+
+    def _batches(self, views: Sequence[_View]) -> Iterator[list[_Prompted]]:
+        batch: list[_Prompted] = []
+        for prompted in self._prompt(views):
+            if batch and sum(map(_length, [*batch, prompted])) > TOKENS_PER_BATCH[self._placement.kind]:
+                yield batch
+                batch = []
+            batch.append(prompted)
+        if batch:
+            yield batch
 
     def _open(self, wanted: ClipRequests) -> list[_View]:
         inputs = self._job.inputs
         by_variant = defaultdict(list)
         for request in wanted.requests:
-            by_variant[request.checkpoint.variant].append(request)
+            by_variant[request.checkpoint].append(request)
         try:
             with time_limit(MEDIA_SECONDS):
                 clip = Clip(wanted.path, mute=inputs.mute, blank=inputs.blank, reader=inputs.reader)
                 return [
-                    _View(wanted.path, variant, self._family.senses(clip, inputs, variant), requests)
-                    for variant, requests in by_variant.items()
+                    _View(wanted.path, checkpoint, self._family.senses(clip, inputs, checkpoint.variant), requests)
+                    for checkpoint, requests in by_variant.items()
                 ]
         except Exception as error:
             self._fail(wanted.requests, error)

@@ -28,6 +28,10 @@ class Tokens:
     def __len__(self) -> int:
         return len(self.embeds)
 
+    def __getitem__(self, rows: slice) -> "Tokens":
+        extras = {name: extra[rows] for name, extra in self.extras.items()}
+        return Tokens(self.embeds[rows], self.positions[..., rows], self.modality[rows], extras)
+
     @property
     def next_position(self) -> int:
         """Follows the last token, which need not have the highest position where sound and picture interleave."""

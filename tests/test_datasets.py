@@ -27,6 +27,12 @@ def test_repeated_rows_are_all_kept_under_ids_that_survive_reordering():
     assert dataset(rows).fingerprint == dataset(shuffled).fingerprint != dataset(rows[:-1]).fingerprint
 
 
+def test_ids_survive_an_editors_spaces_and_accents():
+    assert (
+        dataset([ROW | {"text": "A caf\xe9?"}]).fingerprint == dataset([ROW | {"text": "A\xa0cafe\u0301?"}]).fingerprint
+    )
+
+
 def test_a_stated_condition_wins_over_the_matching_label():
     other = {"task": "Other", "text": "Dog?", "label": "Yes"}
     rows = [ROW, ROW | {"video_id": "002", "condition": "Agreement"}, other | {"video_id": "002"}]
@@ -53,6 +59,7 @@ def test_a_limit_samples_whole_clips_and_samples_nest():
         "\ufeff" + json.dumps([ROW | {"label": " no "}]),
         'video_id,task,text,label\r\n001,AV Matching,"Matching, or not?",No\r\n',
         "My questions\n\nVideo ID;Task;Question;Answer\n;;;\n001;av matching;Matching, or not?;NO\n",
+        json.dumps([ROW | {"label": False}]),
         "label\ttext\ttask\tvideoId\nNo\tMatching, or not?\tAV Matching\t001\n",
     ],
 )
@@ -77,6 +84,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
         (json.dumps([ROW | {"label": "Maybe"}]).encode(), "must be Yes or No"),
         (json.dumps([ROW | {"condition": "swapped"}]).encode(), "condition must be one of"),
         (b"video_id,text,label\n1,A?,No\n2,B?,Yes\n3,C?,Yse", "line 4: the label 'Yse'"),
+        (b"video_id,text,label\n1,A?,No\n2,B?,Yes\n3,C?,No (unsure)", "line 4: the label"),
+        (b'{\n "data": []\n}', "expected a list of rows"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, cause):

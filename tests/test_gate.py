@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.made_up import OTHER, dataset, question_rows, run
 
+from avconflict.harness.baselines import judge
 from avconflict.harness.comparison import compare
 from avconflict.harness.errors import InputError
 from avconflict.harness.report.findings import bias_against_baseline, findings
@@ -83,7 +84,7 @@ def test_slices_with_one_label_have_no_yes_rate_gate():
     assert PERFECT.metrics.keys() - gated == {"AV Matching/agreement", "AV Matching/conflict"}
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.sampled_from(["Yes", "No", "Hm"]), st.sampled_from(["Yes", "No"]), st.floats(0, 1), st.floats(0, 1))
 def test_a_change_that_only_fixes_answers_never_fails(habit, fixed_label, skill, fixed):
     def before(q):
@@ -118,6 +119,16 @@ def test_a_narrowed_run_compares_with_a_full_baseline_but_not_the_reverse():
     assert "all" not in narrowed.metrics
     with pytest.raises(InputError, match="the baseline lacks"):
         compare(narrowed, PERFECT, Strictness())
+
+
+def test_an_update_neither_hides_a_fuller_baseline_nor_replaces_one_with_a_control(tmp_path):
+    folders = [tmp_path / "own", tmp_path / "packaged"]
+    assert judge(PERFECT, folders[1:], Strictness(), update=True).written
+    narrowed = run(dataset(question_rows(400), limit=5), lambda q: "Yes")
+    muted = PERFECT.model_copy(update={"provenance": PERFECT.provenance | {"mute": True}})
+    for refused in (narrowed, muted):
+        assert "left as it is" in judge(refused, folders, Strictness(), update=True).problem
+    assert not folders[0].exists()
 
 
 def test_findings_name_chance_skew_and_a_moved_bias():

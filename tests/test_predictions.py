@@ -69,6 +69,12 @@ def test_a_question_without_one_answer_fails_and_says_why(tmp_path, rows, cause)
     assert cause in {question.text: reply for question, reply in matched(path, ROWS[:2])}[ROWS[0]["text"]].cause
 
 
+def test_an_empty_cell_is_no_answer_and_an_error_of_zero_is_no_error(tmp_path):
+    (tmp_path / "p.csv").write_text("video_id,text,prediction,error\n00000,Dog heard?,,\n00000,Car heard?,No,0")
+    replies = {question.text: reply for question, reply in matched(tmp_path / "p.csv", ROWS[:2])}
+    assert "empty cell" in replies["Dog heard?"].cause and replies["Car heard?"] == Answer("No")
+
+
 def test_a_question_file_is_not_mistaken_for_perfect_predictions(tmp_path):
     rows = [{"video": row["video_id"], "question": row["text"], "answer": row["label"]} for row in ROWS]
     with pytest.raises(InputError, match="no `prediction`"):

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-from safetensors.numpy import load_file, save_file
 from support.made_up import write_json
 from support.suite import DEMO_VIDEOS, SUITE, command, suite
 
@@ -127,7 +126,7 @@ def test_ask_prints_answers_tokens_and_top_logits(tiny_mini, tmp_path):
 def change_weights(setup):
     path = setup["model"] / "connector.safetensors"
     before = path.stat()
-    save_file({name: tensor * 2 for name, tensor in load_file(path).items()}, path)
+    path.write_bytes(path.read_bytes()[:-1] + b"\x01")  # the same size, file and modification time
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 

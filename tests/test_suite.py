@@ -119,6 +119,7 @@ def test_an_unusable_baseline_fails_and_is_named(project, damage, cause, replace
     [
         (["--av-data=other=absent.json", "-n2"], "absent.json: No such file"),
         (["--av-decoder=beam"], "unknown decoder 'beam'"),
+        (["--av-json=baselines"], "cannot be written"),
         (["--av-limit=few"], "whole number"),
         (["--av-model=ckpt=always-no"], "both called 'ckpt'"),
         (["--av-mute"], "already made"),
@@ -152,6 +153,20 @@ def test_the_documented_tests_run_on_our_fixtures(project, request):
     write_predictions(project / "answers.json", ROWS, deaf)
     finished = python(project, "-m", "pytest", "test_mine.py", "-n2", *OPTIONS)
     assert finished.status == 1 and "3 failed" in finished.output
+
+
+def test_a_mistyped_slice_is_an_error_and_not_a_skip(project):
+    (project / "test_mine.py").write_text(
+        "import pytest\n@pytest.mark.av_slices('conflicts')\ndef test_it(av_slice): ..."
+    )
+    finished = python(project, "-m", "pytest", "test_mine.py", *OPTIONS)
+    assert finished.status == 4 and "no slice matches 'conflicts'" in finished.output
+
+
+def test_the_summary_fails_only_what_was_selected(project):
+    write_predictions(project / "answers.json", ROWS, deaf)
+    finished = suite(project, *OPTIONS, "-k", "instruction")
+    assert finished.status == 0 and "FAILED" not in finished.output and "not selected would fail" in finished.output
 
 
 def test_an_unrelated_pytest_run_loads_only_our_hooks(tmp_path):

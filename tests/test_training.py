@@ -185,6 +185,11 @@ def test_two_processes_under_torchrun_match_one(stage, tmp_path):
     torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-4, rtol=0)
 
 
+def test_a_later_stage_cannot_reshape_its_adapter(stage, trainers, tmp_path):
+    with pytest.raises(InputError, match="lora_rank must stay 8"):
+        train(replace(stage, name="tati", model=str(stage.out), out=tmp_path, settings={"lora_rank": 32}))
+
+
 def test_a_finished_run_is_not_overwritten(stage, trainers):
     with pytest.raises(InputError, match="already holds a finished model"):
         train(stage)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 from accelerate import Accelerator
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from avconflict.harness.devices import core_count
@@ -67,7 +67,7 @@ def cache_features(
             for (path, sense), decoded in zip(missing.items(), list(threads.map(read, missing.values())), strict=True):
                 if not problems:
                     with torch.inference_mode(), replacing(path) as scratch:
-                        save_file({"features": sense.encode(decoded).contiguous()}, scratch)
+                        scratch.write_bytes(save({"features": sense.encode(decoded).contiguous()}))
             advance(len(chunk))
     if problems:
         raise InputError("some clips cannot be used:\n" + "\n".join(f"  {line}" for line in sorted(set(problems))))

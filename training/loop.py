@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from accelerate import Accelerator
+from accelerate.utils import broadcast, gather_object
 from torch import Tensor
 
 from avconflict.harness.errors import InputError
@@ -23,6 +25,8 @@ from avconflict.training.validation import validate
 
 WARMUP_SHARE = 0.05
 MAX_GRADIENT_NORM = 1.0
+
+Shared = TypeVar("Shared")
 
 
 def learning_rate_factor(step: int, steps: int) -> float:
@@ -56,15 +60,25 @@ class Trainer:
     ) -> dict[str, float]:
         """Resumes from `folder` if it holds a state. Returns the last validation metrics."""
         steps, done = self.schedule.steps, saved_step(folder, identity)
+        if len(set(gather_object([done]))) > 1:
+            raise InputError(f"{folder}: not every process sees the saved state; put --out on a shared disk")
         if done:
             load_state(folder, self._weights, self._optimizer)
         elif align_on and self.recipe.align_steps:
             align_projectors(self.family, align_on, self.features, self.recipe.align_steps, self.recipe.seed)
 
+        # Each process made its own start, and on GPUs those need not agree to the last bit.
+        broadcast([weight.data for weight in self._weights.values()])
+
         metrics: dict[str, float] = {}
         with progress_bar("Training", steps - done if self.accelerator.is_main_process else 0) as advance:
             for step in range(done + 1, steps + 1):
-                self.accelerator.log({"loss": self.step(step - 1)}, step)
+                try:
+                    self.accelerator.log({"loss": self.step(step - 1)}, step)
+                except torch.OutOfMemoryError:
+                    raise InputError(
+                        "out of memory; lower --micro-batch-size, or use --gradient-checkpointing"
+                    ) from None
                 if step % self.recipe.save_every == 0 or step == steps:
                     with self.accelerator.autocast():
                         metrics = validate(self.family, self._my_share(validate_on), self.features)
@@ -100,7 +114,7 @@ class Trainer:
         self._optimizer.zero_grad()
         return mean_loss
 
-    def _my_share(self, items: Sequence) -> Sequence:
+    def _my_share(self, items: Sequence[Shared]) -> Sequence[Shared]:
         return items[self.accelerator.process_index :: self.accelerator.num_processes]
 
     def _sum_gradients(self) -> None:

@@ -8,10 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import read_text, validate
-from avconflict.harness.variants import Fusion
+from avconflict.harness.files import read_json_object, read_text, validate
+from avconflict.harness.variants import ADAPTER_CONFIG_FILE, Fusion
 
-STAGES = ("actc", "tati", "amd")
 RECIPES = Path(__file__).parent / "recipes"
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -47,14 +46,29 @@ class Recipe(BaseModel):
         return Fusion(form=self.tati_form, steps=self.time_steps) if stage in ("tati", "amd") else Fusion()
 
 
-def load_recipe(family: str, source: str | None, options: Mapping[str, Any]) -> Recipe:
-    """`source` is a file, or the name of a recipe that ships. Options that are None are not set."""
-    settings = _read("mini" if family == "mini" else "paper")
+def load_recipe(family: str, source: str | None, options: Mapping[str, Any], adapter: Path | None = None) -> Recipe:
+    """`source` is a file, or the name of a recipe that ships. Options that are None are not set.
+
+    A stage that goes on training an `adapter` has that adapter's shape.
+    """
+    inherited = _shape_of(adapter) if adapter else {}
+    settings = _read("mini" if family == "mini" else "paper") | inherited
     for layer in (_read(source) if source else {}, {key: value for key, value in options.items() if value is not None}):
         if "epochs" in layer:
             settings.pop("steps", None)
         settings |= layer
-    return validate(Recipe, settings, source or "training settings")
+    recipe = validate(Recipe, settings, source or "training settings")
+    for name, value in inherited.items():
+        if (asked := getattr(recipe, name)) != value and not (isinstance(asked, list) and sorted(asked) == value):
+            raise InputError(f"{adapter}: its adapter is trained further, so {name} must stay {value}, not {asked}")
+    return recipe
+
+
+def _shape_of(adapter: Path) -> dict[str, Any]:
+    config = read_json_object(adapter / ADAPTER_CONFIG_FILE)
+    targets = config.get("target_modules")
+    listed = sorted(targets) if isinstance(targets, list) else [targets]
+    return {"lora_rank": config.get("r"), "lora_alpha": config.get("lora_alpha"), "lora_targets": listed}
 
 
 def _read(source: str) -> dict[str, Any]:

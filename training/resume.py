@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import replacing
@@ -32,7 +32,7 @@ def save_state(
     for index, moments in optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer/{index}/{name}": tensor.contiguous() for name, tensor in moments.items()}
     with replacing(folder / STATE_FILE) as scratch:
-        save_file(tensors, scratch, {"identity": identity, "step": str(step)})
+        scratch.write_bytes(save(tensors, {"identity": identity, "step": str(step)}))
 
 
 @torch.no_grad()

@@ -50,7 +50,9 @@ class Stage:
 def train(stage: Stage) -> TrainingRecord:
     _refuse_to_overwrite(stage.out)
     start = find_checkpoint(stage.model)
-    recipe = load_recipe(start.base.family, stage.recipe, stage.settings)
+    if start.intervention:
+        raise InputError(f"{stage.model}: is an intervention; train the model that it goes on")
+    recipe = load_recipe(start.base.family, stage.recipe, stage.settings, start.variant)
     if recipe.swap_rate and not stage.sources:
         raise InputError("--swap-rate needs --sources, which names each clip's picture and sound class")
     if (recipe.swap_rate or stage.name == "amd") and not start.base.hears:

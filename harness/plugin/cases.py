@@ -7,9 +7,10 @@ from fnmatch import fnmatchcase
 import pytest
 
 from avconflict.harness.errors import InputError
+from avconflict.harness.mechanism.settings import ANALYSES
 from avconflict.harness.options import Options
 from avconflict.harness.paired import GATED
-from avconflict.harness.questions import ALL
+from avconflict.harness.questions import ALL, by_slice
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,11 @@ class Case:
     decoder: str
     slice: str | None = None
     metric: str | None = None
+    analysis: str | None = None
 
     @property
     def run_key(self) -> tuple[str, str, str]:
-        return self.dataset, self.model, self.decoder
+        return self.dataset, self.model, self.analysis or self.decoder
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,12 @@ class PlannedTest:
     case: Case
     slice: str
     """What it needs answered."""
+    needs_baseline: bool
 
 
 def parametrize(metafunc: pytest.Metafunc, options: Options) -> None:
-    cases = list(_cases(metafunc, options))
+    is_probe = "av_analysis" in metafunc.fixturenames
+    cases = list(_probe_cases(metafunc, options) if is_probe else _cases(metafunc, options))
     name_metric = len({case.metric for case in cases}) > 1
     ids = [
         "-".join(
@@ -46,12 +50,24 @@ def parametrize(metafunc: pytest.Metafunc, options: Options) -> None:
     metafunc.parametrize("av_case", cases, ids=[text.replace(" ", "_") for text in ids], indirect=True)
 
 
+def _probe_cases(metafunc: pytest.Metafunc, options: Options) -> Iterator[Case]:
+    names = _marker_arguments(metafunc, "av_probe")
+    if len(names) != 1 or names[0] not in ANALYSES:
+        raise InputError(f"{metafunc.definition.nodeid}: mark it av_probe with one of {', '.join(ANALYSES)}")
+    for dataset in options.datasets:
+        yield from (Case(dataset.name, model.name, "", analysis=names[0]) for model in options.models_for(names[0]))
+
+
 def _cases(metafunc: pytest.Metafunc, options: Options) -> Iterator[Case]:
     is_gate = "av_change" in metafunc.fixturenames
     metrics = _marker_arguments(metafunc, "av_gate") or ["accuracy"]
     if unknown := set(metrics) - GATED.keys():
         raise InputError(f"{metafunc.definition.nodeid}: cannot gate {min(unknown)!r}; choose from {', '.join(GATED)}")
     chosen = _marker_arguments(metafunc, "av_slices")
+    known = {name for dataset in options.datasets for name in by_slice(dataset.questions)} if chosen else set()
+    for pattern in chosen:
+        if not any(fnmatchcase(name, pattern) for name in known):
+            raise InputError(f"{metafunc.definition.nodeid}: no slice matches {pattern!r} among {sorted(known)}")
     for dataset in options.datasets:
         labels = {
             name: {question.label for question in questions}
@@ -82,8 +98,10 @@ def case_of(item: pytest.Item) -> Case | None:
 
 
 def plan(items: Sequence[pytest.Item]) -> list[PlannedTest]:
-    return [
-        PlannedTest(item.nodeid, case, ALL if "av_run" in getattr(item, "fixturenames", ()) else case.slice or ALL)
-        for item in items
-        if (case := case_of(item)) and not item.get_closest_marker("skip")
-    ]
+    tests = []
+    for item in items:
+        if (case := case_of(item)) and not item.get_closest_marker("skip"):
+            fixtures = set(getattr(item, "fixturenames", ()))
+            needed = ALL if "av_run" in fixtures else case.slice or ALL
+            tests.append(PlannedTest(item.nodeid, case, needed, bool(fixtures & {"av_change", "av_drifts"})))
+    return tests

@@ -12,6 +12,7 @@ from avconflict.harness.declarations import ini_key
 from avconflict.harness.decoders import parse_decoder
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import Serving
+from avconflict.harness.mechanism.settings import DEFAULT_SCREEN, ProbeSettings
 from avconflict.harness.options import Options
 from avconflict.harness.settings import Inputs, Prompting, Strictness
 from avconflict.harness.specs import parse_model, split_name
@@ -47,6 +48,9 @@ def read_options(config: pytest.Config) -> Options:
         devices=given["devices"],
         dtype=given["dtype"],
         serving=serving,
+        probing=_probing(given),
+        artifacts=given.path("artifacts"),
+        models_are_default=not given["model"],
     )
 
 
@@ -87,6 +91,26 @@ def _dataset(text: str, given: _Given) -> Dataset:
     if source != DEMO:
         source = str(given.folder("data") / Path(source).expanduser())
     return load_dataset(source, name, given.path("videos"), limit)
+
+
+def _probing(given: _Given) -> ProbeSettings:
+    screen = given.number("screen", int)
+    if screen is None and set(given["model"]) <= set(BUILT_IN):
+        screen = DEFAULT_SCREEN
+    try:
+        strengths = tuple(sorted({*map(float, given["strengths"].split(","))})) if given["strengths"] else None
+    except ValueError:
+        raise InputError(f"--av-strengths must be numbers between commas, not {given['strengths']!r}") from None
+    return ProbeSettings(
+        **_set_only(
+            questions=given.number("questions", int),
+            layers=given["layers"],
+            positions=given["positions"],
+            screen=screen,
+            intervene_layers=given["intervene-layers"],
+            strengths=strengths,
+        )
+    )
 
 
 def _set_only(**settings: Any) -> dict[str, Any]:

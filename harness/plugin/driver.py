@@ -1,7 +1,8 @@
-"""The part of a pytest run that owns the terminal: fill the store, judge the runs, print the tables."""
+"""The part of a pytest run that owns the terminal: fill the store, judge the results, print the tables."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -9,42 +10,89 @@ import pytest
 
 from avconflict.harness.baselines import Verdict, judge
 from avconflict.harness.evaluation import Need, evaluate
+from avconflict.harness.files import check_writable
+from avconflict.harness.jobs import Work
+from avconflict.harness.mechanism.evaluation import AnalysisNeed, analyse
+from avconflict.harness.mechanism.prober import ProbeFailed
+from avconflict.harness.mechanism.settings import ANALYSES
+from avconflict.harness.mechanism.study import NotApplicable
 from avconflict.harness.options import Options
 from avconflict.harness.plugin.cases import PlannedTest
 from avconflict.harness.plugin.results import Judged
-from avconflict.harness.report.summary import dataset_summary, work_line
+from avconflict.harness.report.summary import dataset_summary, mechanism_summary, work_line
 from avconflict.harness.report.text import plain
-from avconflict.harness.runs import write_results
+from avconflict.harness.result_files import Result, write_results
 
 
 class Driver:
     def __init__(self, options: Options, tests: Sequence[PlannedTest]) -> None:
-        by_run = defaultdict(list)
+        self._options, self._work = options, Work()
+        if options.json:
+            check_writable(options.json)
+        self._tests = defaultdict(list)
         for test in tests:
-            by_run[test.case.run_key].append(test)
+            self._tests[test.case.run_key].append(test)
+        self.judged = [*self._runs(), *self._analyses()]
+        if options.json:
+            runs = [judged.run for judged in self.judged if judged.run]
+            write_results(
+                options.json, runs, [judged.analysis for judged in self.judged if judged.analysis], self._work
+            )
+
+    def _runs(self) -> Iterator[Judged]:
+        options = self._options
         needs = [
-            Need(model, dataset, decoder, frozenset(test.slice for test in by_run[key]))
+            Need(model, dataset, decoder, frozenset(test.slice for test in self._tests[key]))
             for dataset in options.datasets
             for model in options.models
             for decoder in options.decoders_for(model)
-            if (key := (dataset.name, model.name, str(decoder))) in by_run
+            if (key := (dataset.name, model.name, str(decoder))) in self._tests
         ]
-        runs, self._work = evaluate(needs, options)
-        self.judged = []
+        runs, work = evaluate(needs, options)
+        self._work += work
         for run in runs:
-            affected = [test for test in by_run[run.key] if test.case.metric or run.unanswered]
-            # Tests that only read the results need no baseline.
-            verdict = (
-                judge(run, options.baselines, options.strictness, update=options.update) if affected else Verdict()
-            )
-            self.judged.append(Judged(run=run, verdict=verdict, reporter=affected[0].nodeid if affected else None))
-        if options.json:
-            write_results(options.json, runs, self._work)
+            yield Judged(key=run.key, run=run, **self._judge(run, is_incomplete=bool(run.unanswered)))
+
+    def _analyses(self) -> Iterator[Judged]:
+        options = self._options
+        every = (AnalysisNeed(m, d, name) for d in options.datasets for m in options.models for name in ANALYSES)
+        needs = [need for need in every if need.key in self._tests]
+        if not needs:
+            return
+        outcomes, work = analyse(needs, options)
+        self._work += work
+        for need, outcome in zip(needs, outcomes, strict=True):
+            if isinstance(outcome, NotApplicable):
+                yield Judged(key=need.key, skipped=str(outcome))
+            elif isinstance(outcome, ProbeFailed):
+                blocked = [test.nodeid for test in self._tests[need.key]]
+                yield Judged(key=need.key, verdict=Verdict(problem=str(outcome)), blocked=blocked)
+            else:
+                yield Judged(key=need.key, analysis=outcome, **self._judge(outcome))
+
+    def _judge(self, result: Result, *, is_incomplete: bool = False) -> dict[str, Any]:
+        """Tests that only read the results need no baseline."""
+        affected = [test.nodeid for test in self._tests[result.key] if test.needs_baseline or is_incomplete]
+        if not affected:
+            return {}
+        verdict = judge(result, self._options.baselines, self._options.strictness, update=self._options.update)
+        if verdict.comparison:
+            selected = [
+                (str(test.case.slice), test.case.metric) for test in self._tests[result.key] if test.case.metric
+            ]
+            verdict = replace(verdict, comparison=replace(verdict.comparison, selected=selected))
+        return {"verdict": verdict, "blocked": affected if verdict.problem else []}
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        for dataset, judged in groupby(self.judged, lambda judged: judged.run.dataset):
+        for dataset, group in groupby(self.judged, lambda judged: judged.key[0]):
+            entries = list(group)
+            blocks = [
+                dataset_summary([(entry.run, entry.verdict) for entry in entries if entry.run]),
+                mechanism_summary([(entry.analysis, entry.verdict) for entry in entries if entry.analysis]),
+                "\n".join(dict.fromkeys(f"Skipped: {plain(entry.skipped)}" for entry in entries if entry.skipped)),
+            ]
             terminalreporter.section(f"avconflict: {plain(dataset)}")
-            terminalreporter.write_line(f"\n{dataset_summary([(entry.run, entry.verdict) for entry in judged])}\n")
+            terminalreporter.write_line("".join(f"\n{block}\n" for block in blocks if block))
         if self._work.answered or self._work.cached:
             terminalreporter.write_line(work_line(self._work))
 

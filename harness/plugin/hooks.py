@@ -15,6 +15,7 @@ from avconflict.harness.declarations import REPEATABLE, SWITCHES, VALUES, ini_ke
 
 if TYPE_CHECKING:
     from avconflict.harness.comparison import Change
+    from avconflict.harness.mechanism.analysis import Analysis, Drift
     from avconflict.harness.plugin.cases import Case
     from avconflict.harness.plugin.results import SliceResult
     from avconflict.harness.plugin.session import Session
@@ -48,6 +49,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "av_gate(*metrics): the metrics that av_change is parametrized over")
     config.addinivalue_line("markers", "av_slices(*patterns): the slices that av_slice and av_change are limited to")
+    config.addinivalue_line("markers", "av_probe(name): the analysis that av_analysis and av_drifts give")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -123,7 +125,7 @@ def av_case(request: pytest.FixtureRequest) -> Case:
 
 
 @pytest.fixture
-def av_run(av_case: Case, pytestconfig: pytest.Config) -> Run:
+def av_run(av_case: Case, pytestconfig: pytest.Config) -> Run | None:
     """One model's answers and metrics on one data set with one decoder."""
     return _session(pytestconfig).judged(av_case).run
 
@@ -133,7 +135,9 @@ def av_slice(av_case: Case, pytestconfig: pytest.Config) -> SliceResult:
     """One slice of a run: its items, and each metric with its interval."""
     from avconflict.harness.plugin.results import slice_result
 
-    return slice_result(_session(pytestconfig).judged(av_case).run, str(av_case.slice))
+    run = _session(pytestconfig).judged(av_case).run
+    assert run is not None, "av_slice cannot be used together with av_analysis"
+    return slice_result(run, str(av_case.slice))
 
 
 @pytest.fixture
@@ -142,3 +146,15 @@ def av_change(av_case: Case, pytestconfig: pytest.Config) -> Change | None:
     comparison = _session(pytestconfig).judged(av_case).verdict.comparison
     # Without a comparison, the test is stopped before its body runs.
     return comparison.change(str(av_case.slice), str(av_case.metric)) if comparison else None
+
+
+@pytest.fixture
+def av_analysis(av_case: Case, pytestconfig: pytest.Config) -> Analysis | None:
+    """One look inside one model on one data set. Choose which with the av_probe marker."""
+    return _session(pytestconfig).judged(av_case).analysis
+
+
+@pytest.fixture
+def av_drifts(av_analysis: Analysis | None, av_case: Case, pytestconfig: pytest.Config) -> list[Drift] | None:
+    """The gated values of that analysis that have left their baseline's interval."""
+    return _session(pytestconfig).judged(av_case).verdict.drifts

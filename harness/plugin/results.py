@@ -6,15 +6,22 @@ from pydantic import BaseModel
 
 from avconflict.harness.baselines import Verdict
 from avconflict.harness.items import Item
+from avconflict.harness.mechanism.analysis import Analysis
 from avconflict.harness.metrics import Estimate
 from avconflict.harness.runs import Run
 
 
 class Judged(BaseModel):
-    run: Run
-    verdict: Verdict
-    reporter: str | None
-    """The one test that fails with the verdict's problem. Others that it stands in the way of are skipped."""
+    """A run or an analysis, with its verdict."""
+
+    key: tuple[str, str, str]
+    run: Run | None = None
+    analysis: Analysis | None = None
+    verdict: Verdict = Verdict()
+    skipped: str | None = None
+    """Why an analysis does not apply."""
+    blocked: list[str] = []
+    """The tests that the verdict's problem stands in the way of. The first fails with it, and the rest are skipped."""
 
 
 @dataclass(frozen=True, repr=False)

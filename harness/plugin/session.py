@@ -69,9 +69,9 @@ class Session:
                 return
             driver = Driver(self.options, self.plan.tests)
             for judged in driver.judged:
-                self._judged[judged.run.key] = judged
+                self._judged[judged.key] = judged
                 if self.shared_folder:
-                    write_text(self.shared_folder / digest(judged.run.key), judged.model_dump_json())
+                    write_text(self.shared_folder / digest(judged.key), judged.model_dump_json())
         except InputError as error:
             raise pytest.UsageError(plain_lines(str(error))) from None
         self._config.pluginmanager.register(driver)
@@ -89,7 +89,9 @@ class Session:
         if case is None:
             return
         judged = self.judged(case)
-        if judged.verdict.problem and (case.metric or judged.run.unanswered):
-            if item.nodeid == judged.reporter:
-                pytest.fail(plain_lines(judged.verdict.problem), pytrace=False)
-            pytest.skip(f"cannot be judged; see {judged.reporter}")
+        if judged.skipped:
+            pytest.skip(plain_lines(judged.skipped))
+        if item.nodeid in judged.blocked[1:]:
+            pytest.skip(f"cannot be judged; see {judged.blocked[0]}")
+        if item.nodeid in judged.blocked:
+            pytest.fail(plain_lines(str(judged.verdict.problem)), pytrace=False)

@@ -16,6 +16,8 @@ BIAS_SHIFT_FROM = 0.02
 
 def findings(runs: Sequence[Run]) -> Iterator[str]:
     """For the runs of one data set."""
+    if runs and (left_out := runs[0].provenance.get("open_questions")):
+        yield f"{left_out:,} rows have a label other than Yes or No, as captions do, and are not scored here."
     yield from _skew(runs)
     for run in runs:
         yield from (f"{label(run)}: {plain(note)}." for note in [*_chance(run), *_form(run), *run.notes])

@@ -7,10 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from avconflict.harness.baselines import Verdict
 from avconflict.harness.comparison import Comparison
 from avconflict.harness.diff import Diff
+from avconflict.harness.errors import first_few
 from avconflict.harness.jobs import Work
+from avconflict.harness.mechanism.analysis import Analysis
 from avconflict.harness.report.findings import bias_against_baseline, findings
+from avconflict.harness.report.mechanism import mechanism_tables
 from avconflict.harness.report.tables import answers_table, conditions_table, gate_table, label, tasks_table
 from avconflict.harness.report.text import plain
+from avconflict.harness.result_files import Result
 from avconflict.harness.runs import Run
 
 
@@ -24,24 +28,40 @@ def dataset_summary(judged: Sequence[tuple[Run, Verdict]]) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
+def mechanism_summary(judged: Sequence[tuple[Analysis, Verdict]]) -> str:
+    """For the analyses of one data set."""
+    analyses = [analysis for analysis, _ in judged]
+    notes = _bullets(f"{plain(analysis.title)}: {note}." for analysis in analyses for note in analysis.notes)
+    verdicts = "\n".join(line for analysis, verdict in judged for line in verdict_lines(analysis, verdict))
+    return "\n\n".join(filter(None, [*map(str, mechanism_tables(analyses)), notes, verdicts]))
+
+
 def diff_summary(diff: Diff) -> str:
     """Each regression in full, then its run's table and verdict."""
     blocks = []
     for run, verdict in diff.judged:
         if verdict.comparison:
             blocks += [f"== {plain(run.title)}", *map(str, verdict.comparison.regressions)]
-            blocks += [str(gate_table({label(run): verdict.comparison})), "\n".join(verdict_lines(run, verdict))]
+            blocks.append(str(gate_table({label(run): verdict.comparison})))
+        if not verdict.problem:
+            blocks.append("\n".join(verdict_lines(run, verdict)))
     blocks += [f"Not compared, since only the old results have it: {plain(run.title)}" for run in diff.only_old]
     return "\n\n".join(blocks)
 
 
-def verdict_lines(run: Run, verdict: Verdict) -> Iterator[str]:
+def verdict_lines(run: Result, verdict: Verdict) -> Iterator[str]:
+    name = label(run) if isinstance(run, Run) else plain(run.title)
     if verdict.problem:
         yield "FAILED " + plain(verdict.problem.partition("\n")[0].rstrip(":"))
     elif verdict.written:
-        yield f"{label(run)}: {plain(verdict.written)}"
-    elif verdict.comparison:
+        yield f"{name}: {plain(verdict.written)}"
+    elif verdict.comparison and isinstance(run, Run):
         yield from _comparison_lines(run, verdict.comparison)
+    elif verdict.drifts:
+        yield f"FAILED {name}: {len(verdict.drifts)} values left the baseline's interval"
+        yield first_few([plain(str(drift)) for drift in verdict.drifts])
+    elif verdict.drifts is not None:
+        yield f"{name}: no drift"
 
 
 def _comparison_lines(run: Run, comparison: Comparison) -> Iterator[str]:
@@ -49,11 +69,13 @@ def _comparison_lines(run: Run, comparison: Comparison) -> Iterator[str]:
     if run.is_narrowed:
         changed += f" (a narrowed run: the data set has {run.provenance['yes_no_questions']:,})"
     if failed := comparison.regressions:
-        yield f"FAILED {label(run)}: regressed in {len(failed)} of {len(comparison.changes)} checks; {changed}"
+        yield f"FAILED {label(run)}: regressed in {len(failed)} of {len(comparison.checked)} checks; {changed}"
         yield f"  {failed[0].headline}"
         yield from (f"  {line}" for line in bias_against_baseline(comparison))
     else:
         yield f"{label(run)}: no regression; {changed}"
+    if unselected := sum(change.regressed for change in comparison.changes) - len(failed):
+        yield f"  {unselected} checks that were not selected would fail"
     if comparison.changed_answers and comparison.changed_settings:
         yield f"  Since the baseline: {plain('; '.join(comparison.changed_settings))}"
 

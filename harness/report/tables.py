@@ -9,6 +9,7 @@ from avconflict.harness.comparison import Comparison
 from avconflict.harness.metrics import Estimate
 from avconflict.harness.questions import ALL
 from avconflict.harness.report.text import MISSING, percent, plain, points, with_interval
+from avconflict.harness.result_files import Result
 from avconflict.harness.runs import Run
 
 
@@ -24,10 +25,11 @@ class Table:
         return f"{self.title}\n\n{body}"
 
 
-def label(run: Run) -> str:
+def label(run: Result) -> str:
     """The model's name, with whatever makes its row unlike the others."""
+    decoder = run.decoder if isinstance(run, Run) else "greedy"
     marks = {
-        run.decoder: run.decoder != "greedy",
+        decoder: decoder != "greedy",
         "cannot hear": run.provenance.get("hears") is False,
         "muted": run.provenance.get("mute"),
         "blanked": run.provenance.get("blank"),

@@ -55,7 +55,7 @@ class VideoLlama2(ProjectedFamily):
         weights.load_parts(parts, tensors, folder, dtype, devices[0])
 
         # Last, so that it is spread over the memory that the towers leave.
-        model = load_pretrained(weights.LanguageModel, folder, dtype, devices, use_kernels=False)
+        model = load_pretrained(weights.LanguageModel, folder, dtype, devices)
         tokenizer = Qwen2Tokenizer.from_pretrained(folder)
         listed = model.generation_config.eos_token_id or []
         end_tokens = dict.fromkeys([tokenizer.eos_token_id, *([listed] if isinstance(listed, int) else listed)])

@@ -42,11 +42,13 @@ def command(folder, *arguments, **env):
     return python(folder, "-m", "avconflict", *arguments, **env)
 
 
-def suite(folder, *options, **env):
+def suite(folder, *options, name="conflict", **env):
     """With `folder` as the rootdir, and the store and baselines inside it."""
     results = Path(folder) / "results.json"
     results.unlink(missing_ok=True)
     own = [f"--rootdir={folder}", f"--av-json={results}", f"--av-cache={folder}/cache"]
-    finished = python(folder, *SUITE, *own, *options, **env)
+    finished = python(
+        folder, *(word.replace("suites.conflict", f"suites.{name}") for word in SUITE), *own, *options, **env
+    )
     finished.results = json.loads(results.read_text()) if results.exists() else None
     return finished

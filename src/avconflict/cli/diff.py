@@ -25,5 +25,5 @@ def diff(
         print(summary)
     if problems := [verdict.problem for _, verdict in result.judged if verdict.problem]:
         raise InputError("\n".join(problems))
-    if any(verdict.comparison and verdict.comparison.regressions for _, verdict in result.judged):
+    if any(verdict.regressed for _, verdict in result.judged):
         raise typer.Exit(REGRESSED)

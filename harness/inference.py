@@ -1,0 +1,123 @@
+"""What getting answers and getting probe results have in common: keys, checked clips, replicas and turns."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from avconflict.harness.checkpoints import Base, Checkpoint
+from avconflict.harness.decoders import Decoder
+from avconflict.harness.descriptions import Description, describe
+from avconflict.harness.devices import choose_dtype, place_replicas
+from avconflict.harness.errors import InputError
+from avconflict.harness.external import External
+from avconflict.harness.files import digest
+from avconflict.harness.jobs import ENGINE_VERSION, Work
+from avconflict.harness.media.check import CheckedClip, check_media
+from avconflict.harness.pool import Pool
+from avconflict.harness.settings import Inputs
+from avconflict.harness.store import Store
+
+LIBRARIES = ("torch", "transformers", "peft", "av")
+
+
+class Inference:
+    """Its replicas start when first needed, and stop when the `with` block ends."""
+
+    def __init__(self, store: Store, inputs: Inputs, devices: str | None, dtype: str | None, top: int = 0) -> None:
+        self._store, self._inputs, self._top = store, inputs, top
+        self._placements = place_replicas(devices)
+        self._pool = Pool(self._placements)
+        self._kind = self._placements[0].kind
+        self._dtype = choose_dtype(dtype, self._kind)
+        self.provenance = cache(self._provenance)
+        self.work = Work()
+        self.digests: dict[Path, str] = {}
+        """Of the clips and model files met so far."""
+        self.clips: dict[Path, CheckedClip] = {}
+        self._descriptions: dict[Base, Description] = {}
+        self._never_stored: set[Base] = set()
+        self._tenant: External | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.close()
+
+    def check_clips(self, uses: Iterable[tuple[Checkpoint, Path]]) -> None:
+        """Raises one error for all that cannot be used."""
+        needs_sound: dict[Path, bool] = defaultdict(bool)
+        for checkpoint, path in uses:
+            needs_sound[path] |= self.hears(checkpoint) and not self._inputs.mute
+        self.digests |= self._store.file_digests(needs_sound)
+        self.clips |= check_media(needs_sound, self.digests, self._store, self._pool)
+
+    def hears(self, checkpoint: Checkpoint) -> bool:
+        """For a model that only returns text, this is known once it has been asked something."""
+        return self._descriptions.get(checkpoint.base, checkpoint.base).hears
+
+    def _describe(self, base: Base) -> None:
+        if base.external is None or base in self._descriptions:
+            return
+        self._make_room(base)
+        description = self._descriptions[base] = describe(base.external, self._inputs, self._pool)
+        self.digests = self._store.file_digests(description.files) | self.digests
+        if reason := description.why_not_reusable():
+            self._never_stored.add(base)
+            print(f"note: the answers of {base.external.name} are not stored: {reason}", file=sys.stderr, flush=True)
+
+    def _make_room(self, base: Base) -> None:
+        """Other people's code gets fresh replicas: only ending a process is sure to free what it holds."""
+        if base.external != self._tenant:
+            self._pool.close()
+        self._tenant = base.external
+
+    def _setup_key(self, checkpoint: Checkpoint, decoder: Decoder) -> str:
+        # A command or a URL is no part of the provenance, since it names a machine's paths and hosts.
+        external = checkpoint.base.external
+        return digest(self.provenance(checkpoint, decoder), external.target if external else self._top)
+
+    def _provenance(self, checkpoint: Checkpoint, decoder: Decoder) -> dict[str, Any]:
+        """All that can change an answer, apart from the clip and the prompt."""
+        if description := self._descriptions.get(checkpoint.base):
+            return description.provenance(self._inputs, self._kind, self.digests) | {"engine": ENGINE_VERSION}
+        self.digests = self._store.file_digests(checkpoint.files) | self.digests
+        return {
+            "family": checkpoint.base.family,
+            "weights": checkpoint.fingerprint(self.digests),
+            "hears": checkpoint.base.hears,
+            "decoder": {"name": decoder.name, **decoder.settings},
+            **asdict(self._inputs),
+            "dtype": self._dtype,
+            "device": self._kind,
+            "engine": ENGINE_VERSION,
+            "libraries": {name: version(name) for name in LIBRARIES},
+        }
+
+    @contextmanager
+    def _turn(self, setups: set[str]) -> Iterator[None]:
+        """A second run of the same model waits here and then finds the answers. Other models go ahead."""
+        with ExitStack() as held:
+            for setup in sorted(setups):
+                lock = FileLock(self._store.folder / "locks" / setup[:32])
+                try:
+                    held.enter_context(lock.acquire(blocking=False))
+                except Timeout:
+                    print("Waiting for another run of the same model", file=sys.stderr, flush=True)
+                    held.enter_context(lock.acquire())
+            yield
+
+    def _refuse_changed(self, paths: Iterable[Path]) -> None:
+        """Results from a file that changed after it was hashed would be stored under the old content's key."""
+        watched = set(paths)
+        now = self._store.file_digests(watched)
+        if changed := sorted(path for path in watched if now.get(path) != self.digests.get(path)):
+            raise InputError(f"{changed[0]}: changed during the run; the answers made before that are kept")

@@ -1,0 +1,121 @@
+"""The result of one analysis of one model, and its drift from a baseline."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel
+
+from avconflict.harness.errors import InputError
+from avconflict.harness.metrics import UNDEFINED, Estimate
+from avconflict.harness.resampling import interval, resample
+from avconflict.harness.settings import Strictness
+
+DECIMALS = 4
+# Per analysis, the gated metrics and the smallest change that can fail, in each one's own unit.
+TOLERANCES = {
+    "lens": {"snap_layer": 0.5},
+    "survival": {"corrected": 0.05},
+    "heads": {"delta": 0.01, "logit_delta": 0.05},
+    "patching": {"recovered": 0.05},
+    "interventions": {"d_prime_change": 0.1, "criterion_change": 0.1},
+}
+ROUNDING = 1e-3
+
+
+class Analysis(BaseModel):
+    model: str
+    dataset: str
+    analysis: str
+    provenance: dict[str, Any]
+    notes: list[str] = []
+    metrics: dict[str, dict[str, Estimate]] = {}
+    """By row: a slice, a head, a layer or a trial."""
+    facts: dict[str, dict[str, Any]] = {}
+    """By row: whatever has no interval."""
+    items: dict[str, dict[str, Any]] = {}
+    """By question id, for every question that it rests on."""
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.dataset, self.model, self.analysis
+
+    @property
+    def title(self) -> str:
+        return f"{self.analysis} of {self.model} on {self.dataset}"
+
+    @property
+    def is_narrowed(self) -> bool:
+        return self.provenance.get("limit") is not None
+
+    @property
+    def calibrated_heads(self) -> list[str]:
+        return [
+            row for row, facts in self.facts.items() if row in self.metrics and facts.get("label", "none") != "none"
+        ]
+
+
+@dataclass(frozen=True)
+class Drift:
+    """A gated value that left its baseline's interval."""
+
+    row: str
+    metric: str
+    old: Estimate
+    new: Estimate
+
+    def __str__(self) -> str:
+        new = "not measured" if self.new.value is None else f"{self.new.value:.3f}"
+        return f"{self.row}: {self.metric} {self.old.value:.3f} [{self.old.low:.3f}, {self.old.high:.3f}] -> {new}"
+
+
+def drifts(old: Analysis, new: Analysis, strictness: Strictness) -> list[Drift]:
+    for key in ("questions", "sample", "probe"):
+        if old.provenance.get(key) != new.provenance.get(key):
+            what = "other settings" if key == "probe" else "other questions"
+            raise InputError(f"incomparable: the baseline is for {what} ({old.provenance.get(key)})")
+    return [
+        drift for drift in _gated(old, new) if _has_moved(drift, TOLERANCES[new.analysis][drift.metric], strictness)
+    ]
+
+
+def _gated(old: Analysis, new: Analysis) -> Iterator[Drift]:
+    rows = old.metrics.keys() & new.metrics.keys()
+    if new.analysis == "heads":
+        rows = {*old.calibrated_heads, *(rows & {*new.calibrated_heads})}
+    for row, estimates in old.metrics.items():
+        for metric in TOLERANCES[new.analysis] if row in rows else ():
+            if estimates.get(metric, UNDEFINED).value is not None:
+                yield Drift(row, metric, estimates[metric], new.metrics.get(row, {}).get(metric, UNDEFINED))
+
+
+def _has_moved(drift: Drift, tolerance: float, strictness: Strictness) -> bool:
+    old, value = drift.old, drift.new.value
+    if value is None or old.value is None or old.low is None or old.high is None:
+        return True
+    if strictness.exact:
+        return abs(value - old.value) > ROUNDING
+    return not old.low <= value <= old.high and abs(value - old.value) > tolerance * strictness.tolerance + 1e-9
+
+
+def clip_ratio(tops: ArrayLike, bottoms: ArrayLike, clips: Sequence[str]) -> Estimate:
+    """The sum of `tops` over that of `bottoms`, one of each per question, with an interval over clips."""
+    numbers = np.unique(clips, return_inverse=True)[1]
+    per_clip = np.stack([np.bincount(numbers, np.asarray(values, float)) for values in (tops, bottoms)], 1, dtype=float)
+    top, bottom = per_clip.sum(0)
+    if not bottom:
+        return UNDEFINED
+    totals = resample(per_clip)
+    low, high = interval(top / bottom, totals[:, 0] / totals[:, 1])
+    return Estimate(rounded(top / bottom), rounded(low), rounded(high), int(np.count_nonzero(bottoms)))
+
+
+def clip_mean(values: ArrayLike, clips: Sequence[str], weights: ArrayLike | None = None) -> Estimate:
+    weights = np.ones(len(clips)) if weights is None else np.asarray(weights, float)
+    return clip_ratio(np.asarray(values, float) * weights, weights, clips)
+
+
+def rounded(value: float) -> float:
+    return round(float(value), DECIMALS) + 0.0

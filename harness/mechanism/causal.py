@@ -1,0 +1,61 @@
+"""Sums up the causal tests: activation patching and interventions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from avconflict.harness.items import Item
+from avconflict.harness.mechanism.analysis import Analysis, clip_mean, clip_ratio
+from avconflict.harness.mechanism.audit import Readings, Sample
+from avconflict.harness.metrics import Estimate, score_change
+from avconflict.harness.questions import Question
+
+TWINS = "twins"
+
+
+def add_patching(analysis: Analysis, pairs: Sequence[tuple[Sequence[Question], Mapping[str, Any]]]) -> None:
+    """Each pair is a conflicting clip's questions and its probe's result."""
+    sample = Sample([question for questions, _ in pairs for question in questions])
+    conflicting = np.concatenate([result["conflicting"] for _, result in pairs])
+
+    def toward_twin(gaps: Sequence[Sequence[float]]) -> np.ndarray:
+        return -sample.signs * (np.concatenate(gaps) - conflicting)
+
+    whole = toward_twin([result["agreeing"] for _, result in pairs])
+    gap = clip_mean(whole, sample.clips)
+    analysis.metrics[TWINS] = {"logit_gap": gap}
+    analysis.items = {question.id: {"label": question.label} for question in sample.questions}
+    if gap.low is None or gap.high is None or gap.low <= 0 <= gap.high:
+        analysis.notes.append("the model does not tell the twins apart, so there is no gap to recover")
+        whole[:] = 0
+    for site in sorted(pairs[0][1]["patched"], key=_site_order):
+        moved = toward_twin([result["patched"][site] for _, result in pairs])
+        analysis.metrics[site] = {"recovered": clip_ratio(moved, whole, sample.clips)}
+
+
+def _site_order(site: str) -> tuple[str, int]:
+    modality, _, layer = site.partition(" ")
+    return (modality, int(layer)) if layer else ("~", 0)
+
+
+def add_interventions(
+    analysis: Analysis, questions: Sequence[Question], clean: Readings, trials: Mapping[str, Readings]
+) -> None:
+    def items(readings: Readings) -> list[Item]:
+        return [Item(**vars(q), answer=reading or "") for q, (_, reading) in zip(questions, readings, strict=True)]
+
+    before = items(clean)
+    analysis.items = {item.id: {"reading": item.reading, "label": item.label} for item in before}
+    for name, readings in trials.items():
+        changes = score_change(before, items(readings), ("accuracy", "d_prime", "criterion"))
+        analysis.metrics[name] = {f"{metric}_change": estimate for metric, estimate in changes.items()}
+        analysis.facts[name] = {"verdict": verdict(changes["d_prime"], changes["criterion"])}
+
+
+def verdict(d_prime: Estimate, criterion: Estimate) -> str:
+    if d_prime.low is None or d_prime.high is None or criterion.low is None or criterion.high is None:
+        return "too few answers parse"
+    if not d_prime.low <= 0 <= d_prime.high:
+        return "d' rose" if d_prime.low > 0 else "d' fell"
+    return "no clear effect" if criterion.low <= 0 <= criterion.high else "only the criterion moved"

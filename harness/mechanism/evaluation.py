@@ -1,0 +1,77 @@
+"""From what the selected mechanism tests need, to analyses and their files."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from avconflict.harness.baselines import stored_baseline
+from avconflict.harness.datasets import Dataset
+from avconflict.harness.errors import InputError
+from avconflict.harness.files import file_name
+from avconflict.harness.jobs import Work
+from avconflict.harness.mechanism.analysis import Analysis
+from avconflict.harness.mechanism.prober import ProbeFailed, Prober
+from avconflict.harness.mechanism.study import NotApplicable, Study
+from avconflict.harness.options import Options
+from avconflict.harness.specs import ModelSpec
+from avconflict.harness.store import cache_folder, open_store
+
+
+@dataclass(frozen=True)
+class AnalysisNeed:
+    model: ModelSpec
+    dataset: Dataset
+    analysis: str
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.dataset.name, self.model.name, self.analysis
+
+
+Outcome = Analysis | NotApplicable | ProbeFailed
+
+
+def analyse(needs: Sequence[AnalysisNeed], options: Options) -> tuple[list[Outcome], Work]:
+    """One outcome per need. Those of one model and data set must be neighbours."""
+    outcomes: list[Outcome] = []
+    with (
+        open_store(cache_folder(options.cache)) as store,
+        Prober(store, options.inputs, options.devices, options.dtype) as prober,
+    ):
+        for _, group in groupby(needs, lambda need: need.key[:2]):
+            outcomes += _analyse_one_model(list(group), prober, options)
+    if options.artifacts:
+        from avconflict.harness.mechanism.figures import write_figures
+
+        analyses = [outcome for outcome in outcomes if isinstance(outcome, Analysis)]
+        for dataset, alike in groupby(analyses, lambda analysis: analysis.dataset):
+            write_figures(options.artifacts / file_name(dataset), list(alike))
+    return outcomes, prober.work
+
+
+def _analyse_one_model(needs: Sequence[AnalysisNeed], prober: Prober, options: Options) -> Iterator[Outcome]:
+    study = None
+    for need in needs:
+        try:
+            study = study or Study(prober, need.model, need.dataset, options.probing, options.prompting)
+            yield _run(study, need, options)
+        except (NotApplicable, ProbeFailed) as error:
+            yield error
+
+
+def _run(study: Study, need: AnalysisNeed, options: Options) -> Analysis:
+    if need.analysis == "heads":
+        return study.heads(also=() if options.update else _baselines_heads(need, options))
+    if need.analysis == "interventions" and options.artifacts:
+        study.save_interventions(options.artifacts / file_name(need.dataset.name) / file_name(need.model.name))
+    others = {"lens": study.lens, "survival": study.survival, "patching": study.patching}
+    return others.get(need.analysis, study.interventions)()
+
+
+def _baselines_heads(need: AnalysisNeed, options: Options) -> list[str]:
+    """The gate must see these even if the screen now passes them over."""
+    try:
+        _, old = stored_baseline(need.key, options.baselines)
+    except InputError:
+        return []  # The gate reports it.
+    return old.calibrated_heads if isinstance(old, Analysis) else []

@@ -1,0 +1,59 @@
+"""Gets probe results as Answerer gets answers: from the store, or else from replicas."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from avconflict.harness.checkpoints import Checkpoint
+from avconflict.harness.decoders import Decoder
+from avconflict.harness.errors import InputError, first_few
+from avconflict.harness.files import digest
+from avconflict.harness.inference import Inference
+from avconflict.harness.jobs import Failure
+from avconflict.harness.mechanism.probes import PROBE_VERSION, Probe, ProbeJob, run_probe
+from avconflict.harness.progress import progress_bar
+from avconflict.harness.replicas import ReplicaDied
+
+
+class ProbeFailed(InputError):
+    """Some results are missing. The others are stored."""
+
+
+class Prober(Inference):
+    def probe(self, checkpoint: Checkpoint, probes: Sequence[Probe], label: str) -> list[Any]:
+        """One result per probe. Their clips must have been checked."""
+        setup = self._setup_key(checkpoint, Decoder())
+        given = cache(lambda arrays: digest(arrays))
+        keys = [
+            "probe:"
+            + digest(PROBE_VERSION, setup, probe.name, probe.settings, given(tuple(probe.given.items())), clips)
+            for probe in probes
+            for clips in [[(self.digests[clip.path], clip.prompts) for clip in probe.clips]]
+        ]
+        results = self._store.get(keys)
+        with self._turn({setup} if set(keys) - results.keys() else set()):
+            results |= self._store.get(set(keys) - results.keys())
+            self.work.cached += sum(key in results for key in keys)
+            missing = {key: probe for key, probe in zip(keys, probes, strict=True) if key not in results}
+            jobs = [ProbeJob(key, checkpoint, probe, self._inputs, self._dtype) for key, probe in missing.items()]
+            results |= self._run(jobs, label)
+        return [results[key] for key in keys]
+
+    def _run(self, jobs: Sequence[ProbeJob], label: str) -> dict[str, Any]:
+        results, problems = {}, []
+        with progress_bar(label, len(jobs)) as advance:
+            for job, outcome in self._pool.run(run_probe, jobs, split=lambda job: [job]):
+                paths = [clip.path for clip in job.probe.clips]
+                if isinstance(outcome, ReplicaDied) or isinstance(outcome[0], Failure):
+                    cause = outcome if isinstance(outcome, ReplicaDied) else outcome[0].cause
+                    problems.append(f"{paths[0]}: {cause}" if len(paths) == 1 else str(cause))
+                else:
+                    results[job.key], work = outcome
+                    self._refuse_changed([*paths, *job.checkpoint.files])
+                    self._store.put({job.key: results[job.key]})
+                    self.work += work
+                    self.work.answered += 1
+                advance(1)
+        if problems:
+            raise ProbeFailed(f"{label}: {len(problems):,} of {len(jobs):,} probes failed:\n{first_few(problems)}")
+        return results

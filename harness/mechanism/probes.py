@@ -1,0 +1,62 @@
+"""What the driver asks a replica to measure inside a model."""
+
+import base64
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avconflict.harness.checkpoints import Checkpoint
+from avconflict.harness.devices import Placement
+from avconflict.harness.jobs import Work
+from avconflict.harness.settings import Inputs
+
+# Part of every probe result's key. Raise it with any change to our code that can change one.
+PROBE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ProbedClip:
+    path: Path
+    prompts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The unit that is stored, resumed and spread over replicas."""
+
+    name: str
+    clips: tuple[ProbedClip, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    given: Mapping[str, str] = field(default_factory=dict)
+    """Arrays from an earlier probe."""
+
+
+@dataclass(frozen=True)
+class ProbeJob:
+    key: str
+    checkpoint: Checkpoint
+    probe: Probe
+    inputs: Inputs
+    dtype: str
+
+
+def run_probe(job: ProbeJob, placement: Placement) -> tuple[Any, Work]:
+    result: tuple[Any, Work] = resolve_name("avconflict.models.probes.runner:run")(job, placement)
+    return result
+
+
+def encode_array(array: NDArray[Any]) -> str:
+    buffer = io.BytesIO()
+    np.save(buffer, array.astype(np.float32))
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def decode_array(text: str) -> NDArray[np.float32]:
+    array: NDArray[np.float32] = np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False)
+    return array

@@ -1,0 +1,115 @@
+"""The tables of the mechanism suite."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from avconflict.harness.mechanism.analysis import Analysis
+from avconflict.harness.mechanism.audit import NONE, NOT_MEASURED
+from avconflict.harness.mechanism.causal import TWINS
+from avconflict.harness.metrics import Estimate
+from avconflict.harness.questions import ALL
+from avconflict.harness.report.tables import Table, label
+from avconflict.harness.report.text import MISSING, plain
+
+HEADS_SHOWN = 12
+LAYERS_SHOWN = 6
+
+
+def mechanism_tables(analyses: Sequence[Analysis]) -> Iterator[Table]:
+    """For the analyses of one data set."""
+    for kind, together in [("lens", _lens_table), ("survival", _survival_table)]:
+        if alike := [analysis for analysis in analyses if analysis.analysis == kind]:
+            yield together(alike)
+    alone = {"heads": _heads_table, "patching": _patching_table, "interventions": _interventions_table}
+    yield from (alone[analysis.analysis](analysis) for analysis in analyses if analysis.analysis in alone)
+
+
+def _lens_table(lenses: Sequence[Analysis]) -> Table:
+    groups = [name for name in lenses[0].metrics if "/" in name]
+    rows = [
+        [
+            label(lens),
+            f"{lens.metrics[ALL]['snap_layer'].value:.1f} ± {lens.facts[ALL]['snap_layer_sd']:.1f}",
+            str(len(lens.facts[ALL]["p_yes"])),
+            *(f"{lens.metrics[name]['snap_layer'].value:.1f}" for name in groups),
+            _number(lens.metrics[ALL]["decision_layer"], ".1f"),
+        ]
+        for lens in lenses
+    ]
+    title = "Logit lens: the snap layer, by condition and ground truth, and where Yes against No settles"
+    return Table(title, ["Model", "Snap layer", "Of", *groups, "Decision layer"], rows)
+
+
+def _survival_table(survivals: Sequence[Analysis]) -> Table:
+    rows = []
+    for survival in survivals:
+        layers = list(survival.metrics.values())
+        shown = [layers[0], layers[len(layers) // 2], layers[-1]]
+        rows.append([label(survival), *(f"{row['raw'].value:.2f} / {row['corrected'].value:.2f}" for row in shown)])
+    title = "AV survival: the cosine of mean audio and video states, raw / corrected (a heuristic)"
+    return Table(title, ["Model", "First layer", "Middle layer", "Last layer"], rows)
+
+
+def _heads_table(audit: Analysis) -> Table:
+    def interest(name: str) -> tuple[bool, float]:
+        return audit.facts[name]["label"] == NONE, -abs(audit.metrics[name]["logit_delta"].value or 0)
+
+    rows = []
+    for name in sorted(audit.metrics, key=interest)[:HEADS_SHOWN]:
+        metrics, facts = audit.metrics[name], audit.facts[name]
+        sides = " / ".join(_value(metrics[f"logit_delta_gt_{truth}"]) for truth in ("yes", "no"))
+        paper = [_number(metrics["delta"]), facts["paper_label"].removeprefix("conflict ")]
+        calibrated = [_number(metrics["logit_delta"]), sides, _value(metrics["null_logit_delta"]), f"{facts['q']:.3f}"]
+        rows.append([name, *paper, *calibrated, facts["label"]])
+    labels = Counter(facts["label"] for facts in audit.facts.values())
+    by_paper = sum(facts.get("paper_label", NONE) != NONE for facts in audit.facts.values())
+    found = ", ".join(f"{count} {name}" for name, count in sorted(labels.items()) if name not in (NONE, NOT_MEASURED))
+    title = (
+        f"Heads of {label(audit)}: {len(audit.metrics)} of {len(audit.facts)} measured "
+        f"on {len(audit.items)} questions.\nThe paper's rule reports {by_paper}; calibrated, {found or NONE}"
+    )
+    return Table(title, ["Head", "Δ", "Paper", "Logit Δ", "GT=Yes / No", "Null", "q", "Calibrated"], rows)
+
+
+def _patching_table(patching: Analysis) -> Table:
+    count = sum(name.startswith("text ") for name in patching.metrics)
+    layers = sorted({round(step * (count - 1) / (LAYERS_SHOWN - 1)) for step in range(LAYERS_SHOWN)})
+    rows = [
+        [f"{modality} positions", *(_value(patching.metrics[f"{modality} {layer}"]["recovered"]) for layer in layers)]
+        for modality in ("video", "audio", "text")
+    ]
+    heads = [f"{name} {_value(row['recovered'])}" for name, row in patching.metrics.items() if name.startswith("L")]
+    title = (
+        f"Patching {label(patching)}: the share recovered of the twins' logit gap of "
+        f"{_number(patching.metrics[TWINS]['logit_gap'])}, on {len(patching.items)} questions.\n"
+        f"Heads: {', '.join(heads)}"
+    )
+    return Table(title, ["Input of layer", *map(str, layers)], rows)
+
+
+def _interventions_table(trials: Analysis) -> Table:
+    rows = [
+        [
+            plain(name),
+            *(_number(metrics[f"{metric}_change"]) for metric in ("accuracy", "d_prime", "criterion")),
+            trials.facts[name]["verdict"],
+            trials.facts[f"{name} (random)"]["verdict"],
+        ]
+        for name, metrics in trials.metrics.items()
+        if f"{name} (random)" in trials.facts
+    ]
+    layers = trials.provenance["probe"]["layers"]
+    title = f"Interventions on {label(trials)} in layers {layers}: changes on {len(trials.items)} held-out questions"
+    return Table(title, ["Trial", "Accuracy", "d'", "Criterion", "Verdict", "Random direction"], rows)
+
+
+def _value(estimate: Estimate) -> str:
+    return MISSING if estimate.value is None else f"{round(estimate.value, 2) + 0.0:+.2f}"
+
+
+def _number(estimate: Estimate, form: str = "+.2f") -> str:
+    return (
+        MISSING
+        if estimate.value is None
+        else f"{estimate.value:{form}} [{estimate.low:{form}}, {estimate.high:{form}}]"
+    )

@@ -1,0 +1,1 @@
+"""Looking inside a model: the lens, ablation, patching and interventions, written once against Family."""

@@ -1,0 +1,66 @@
+"""The logit lens, and the survival of sound and picture through the layers."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+
+from avconflict.harness.mechanism.probes import Probe
+from avconflict.models.family import Family
+from avconflict.models.probes.readout import as_list
+from avconflict.models.probes.subject import Subject
+from avconflict.models.probes.trace import Trace
+from avconflict.models.projected import ProjectedFamily
+from avconflict.models.tokens import Modality
+
+
+def lens_logits(trace: Trace, question: int) -> Tensor:
+    """[layers, vocabulary]: each layer's residual at the answer's position, through the final norm and the head."""
+    family, row = trace.family, trace.answer_rows[question]
+    states = [trace.states["output", layer][row].to(trace.logits.device) for layer in range(len(family.layers))]
+    return family.logits(family.stack.get_submodule("norm")(torch.stack(states)))
+
+
+def survival(trace: Trace) -> dict[str, list[float]] | None:
+    """Per layer, the cosine between the mean video and audio states: raw, and less the mean time embedding."""
+    modality = trace.prefix.modality
+    if Modality.AUDIO not in modality or Modality.VIDEO not in modality:
+        return None
+    raw, corrected = [], []
+    for sense in (Modality.VIDEO, Modality.AUDIO):
+        rows = (modality == sense).nonzero()[:, 0]
+        layers = range(len(trace.family.layers))
+        raw.append(torch.stack([trace.states["output", layer][rows].float().mean(0).cpu() for layer in layers]))
+        corrected.append(raw[-1] - _mean_time_embedding(trace.family, modality, rows))
+    kinds = {"raw": raw, "corrected": corrected}
+    return {kind: as_list(cosine_similarity(video, audio)) for kind, (video, audio) in kinds.items()}
+
+
+def _mean_time_embedding(family: Family, modality: Tensor, rows: Tensor) -> Tensor | float:
+    if not isinstance(family, ProjectedFamily) or family.connector.time_embedding is None:
+        return 0.0
+    is_video = modality == Modality.VIDEO
+    steps = (is_video & ~is_video.roll(1)).cumsum(0) - 1  # Each step opens with its video tokens.
+    return family.connector.time_embedding.float().cpu()[steps[rows]].mean(0)
+
+
+def run(subject: Subject, probe: Probe) -> dict[str, Any]:
+    (clip,), readout = probe.clips, subject.readout
+    trace = subject.trace(clip.path, clip.prompts, [("output", layer) for layer in range(len(subject.family.layers))])
+    questions = []
+    for question, (_, reading) in enumerate(readout.read(trace.logits)):
+        logits = lens_logits(trace, question)
+        chances, tops = logits.softmax(-1), logits.argmax(-1).tolist()
+        questions.append(
+            {
+                "reading": reading,
+                "top": tops,
+                "top_text": [readout.text(token) for token in tops],
+                "p_answer": as_list(chances[:, tops[-1]]),
+                "p_yes": as_list(chances[:, readout.yes_ids].sum(-1)),
+                "p_no": as_list(chances[:, readout.no_ids].sum(-1)),
+                "gap": as_list(readout.gap(logits)),
+            }
+        )
+    return {"questions": questions, "survival": survival(trace)}

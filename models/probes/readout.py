@@ -1,0 +1,62 @@
+"""Reads Yes or No from the logits at the position that predicts the answer."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from avconflict.harness.errors import InputError
+from avconflict.harness.reading import NO, YES, parse
+from avconflict.models.engine import NOT_FINITE
+from avconflict.models.family import Family
+from avconflict.models.probes.trace import Trace
+
+MAX_LEAD_IN = 3
+
+
+class Readout:
+    def __init__(self, family: Family) -> None:
+        self._family = family
+        yes, no = self._spellings(YES), self._spellings(NO)
+        self.yes_ids, self.no_ids = sorted(yes - no), sorted(no - yes)
+        if not self.yes_ids or not self.no_ids:
+            raise InputError(
+                "the tokenizer begins Yes and No with the same token, so the probes cannot tell them apart"
+            )
+        self.text: Callable[[int], str] = cache(lambda token: str(family.tokenizer.decode([token])))
+
+    def gap(self, logits: Tensor) -> Tensor:
+        """The logit of Yes minus that of No, each over its spellings."""
+        return logits[..., self.yes_ids].logsumexp(-1) - logits[..., self.no_ids].logsumexp(-1)
+
+    def read(self, logits: Tensor) -> list[tuple[float, str | None]]:
+        """For each row, its gap and how the suites would read its top token."""
+        if not logits.sum().isfinite():
+            raise InputError(NOT_FINITE.cause)
+        return list(zip(self.gap(logits).tolist(), map(parse, map(self.text, logits.argmax(-1).tolist())), strict=True))
+
+    def at_the_first_word(self, trace: Callable[[Sequence[Sequence[int]]], Trace], questions: list[list[int]]) -> Trace:
+        """Traces the questions, with any markup that the model puts before its first word made part of them."""
+        for _ in range(MAX_LEAD_IN):
+            traced = trace(questions)
+            tops = traced.logits.argmax(-1).tolist()
+            longer = [[*ids, top] if self._leads_in(top) else ids for ids, top in zip(questions, tops, strict=True)]
+            if longer == questions:
+                return traced
+            questions = longer
+        return trace(questions)
+
+    def _leads_in(self, token: int) -> bool:
+        return token not in self._family.end_tokens and not any(char.isalnum() for char in self.text(token))
+
+    def _spellings(self, word: str) -> set[int]:
+        """Every spelling that is one token, and failing that the first token of the plain one."""
+        forms = [space + form for form in (word, word.lower(), word.upper()) for space in ("", " ")]
+        encoded = [self._family.tokenizer.encode(form, add_special_tokens=False) for form in forms]
+        return {ids[0] for ids in encoded if len(ids) == 1} or {encoded[0][0]}
+
+
+def as_list(values: Tensor) -> list[Any]:
+    return torch.round(values.double(), decimals=6).tolist()

@@ -1,0 +1,45 @@
+"""Fits the direction of a model's prior, and tries interventions along it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from avconflict.harness.interventions import Intervention
+from avconflict.harness.mechanism.probes import Probe, decode_array, encode_array
+from avconflict.models.intervention import change_at
+from avconflict.models.probes.subject import Subject
+from avconflict.models.probes.trace import Edit
+
+
+def fit(subject: Subject, probe: Probe) -> dict[str, str]:
+    """Per layer: the mean residual at the answer's position, and how the half of the answers that lean most to Yes
+    differ from the other half. Halves, so that even a model that always says Yes has a direction."""
+    layers = probe.settings["layers"]
+    states, gaps = [], []
+    for clip in probe.clips:
+        trace = subject.trace(clip.path, clip.prompts, [("output", layer) for layer in layers])
+        states.append(
+            torch.stack([trace.states["output", layer][trace.answer_rows].float().cpu() for layer in layers], 1)
+        )
+        gaps += [gap for gap, _ in subject.readout.read(trace.logits)]
+    ranked = torch.cat(states)[np.argsort(gaps, kind="stable")].numpy()
+    half = len(ranked) // 2
+    directions = ranked[half:].mean(0) - ranked[:half].mean(0)
+    return {"centres": encode_array(ranked.mean(0)), "directions": encode_array(directions)}
+
+
+def sweep(subject: Subject, probe: Probe) -> dict[str, Any]:
+    """Each question's gap and reading: clean, and under each intervention."""
+    (clip,), layers = probe.clips, probe.settings["layers"]
+    arrays = {name: decode_array(text) for name, text in probe.given.items()}
+    interventions = [
+        Intervention(kind, strength, layers, arrays["centres"], arrays[direction])
+        for kind, strength, direction in probe.settings["trials"]
+    ]
+    edits = [
+        Edit({("output", layer): change_at(intervention, layer) for layer in layers}, text_only=True)
+        for intervention in interventions
+    ]
+    trace = subject.trace(clip.path, clip.prompts, [("input", layers[0])])
+    return {"clean": subject.readout.read(trace.logits), "trials": list(map(subject.readout.read, trace.replay(edits)))}

@@ -1,0 +1,1 @@
+"""Where in the model is the answer decided, and has that changed?"""

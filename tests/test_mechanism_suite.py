@@ -1,0 +1,157 @@
+"""The mechanism suite as a user runs it, on a model whose mechanism is known."""
+
+import json
+import re
+import shutil
+
+import pytest
+from PIL import Image
+from support.made_up import write_json
+from support.oracle import oracle_checkpoint
+from support.planted import write_planted_data, write_planted_model
+from support.suite import command, python, suite
+from support.tiny_omni import write_qwen25_omni
+
+from avconflict.harness.errors import InputError
+from avconflict.harness.mechanism.study import open_study
+
+OPTIONS = ["--av-data=planted.json", "--av-model=planted"]
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mechanism")
+    write_planted_data(folder)
+    write_planted_model(folder / "planted", folder / "videos")
+    finished = suite(folder, *OPTIONS, "--av-update", "--av-artifacts=out", "--av-strengths=0.25,1", name="mechanism")
+    assert finished.status == 0, finished.output
+    return folder, finished
+
+
+@pytest.fixture(scope="module")
+def found(first):
+    return {analysis["analysis"]: analysis for analysis in first[1].results["analyses"]}
+
+
+def values(analysis, metric):
+    return {row: metrics[metric]["value"] for row, metrics in analysis["metrics"].items() if metric in metrics}
+
+
+def test_the_commitment_layer_is_the_snap_layer(found):
+    assert set(values(found["lens"], "snap_layer").values()) == {4}
+    assert found["lens"]["facts"]["conflict/No"]["top_token"] == ["a"] * 4 + ["No"] * 2
+
+
+def test_the_comparison_head_and_the_bias_head_are_found_and_no_other(found):
+    labels = {head: facts["label"] for head, facts in found["heads"]["facts"].items() if facts["label"] != "none"}
+    assert labels == {"L3H1": "conflict resolution", "L3H2": "bias only"}
+    assert len(found["heads"]["facts"]) == 12 and values(found["heads"], "delta")["L3H1"] == -0.5
+
+
+def test_patching_follows_the_sound_to_the_comparison_head(found):
+    recovered = values(found["patching"], "recovered")
+    expected = {"audio 3": 1, "audio 4": 0, "text 3": 0, "text 4": 1, "video 3": 0, "L3H1": 1, "L3H2": 0}
+    assert {site: recovered[site] for site in expected} == pytest.approx(expected, abs=0.05)
+
+
+def test_steering_the_prior_moves_the_criterion_both_ways_and_a_random_direction_does_not(found):
+    shifts = values(found["interventions"], "criterion_change")
+    assert shifts["steer 1"] < -1 and shifts["steer -1"] > 1
+    assert shifts["steer 0.25"] == 0  # too weak to cross either class's margin
+    assert min(abs(shifts[f"steer {strength} (random)"]) for strength in (1, -1)) < 1
+    assert found["interventions"]["facts"]["steer 1"]["verdict"] == "d' fell"
+
+
+def test_figures_are_written(first):
+    names = {path.name for path in (first[0] / "out").rglob("*.png") if Image.open(path).width > 500}
+    assert names == {"figure2-heads.png", "head-map.png", "figure3-lens.png", "figure4-survival.png", "patching.png"}
+
+
+def test_a_second_run_passes_from_the_store_without_torch(first, tmp_path):
+    (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
+    options = [*OPTIONS, "--av-strengths=0.25,1", "--av-exact", "-n2"]
+    second = suite(first[0], *options, name="mechanism", PYTHONPATH=str(tmp_path))
+    assert (second.status, second.results["work"]["answered"]) == (0, 0), second.output
+    assert second.results["analyses"] == first[1].results["analyses"]
+
+
+def test_the_gate_and_diff_fail_when_the_snap_layer_and_a_head_move(first):
+    folder = first[0]
+    write_planted_model(folder / "changed", folder / "videos", commitment_layer=5, comparison=0.6)
+    options = ["--av-data=planted.json", "--av-model=planted=changed", "-k", "lens or heads", "--av-screen=1"]
+    finished = suite(folder, *options, "--av-devices=cpu,cpu", name="mechanism")
+    assert finished.status == 1 and "2 failed" in finished.output
+    assert "all: snap_layer 4.000 [4.000, 4.000] -> 5.000" in finished.output
+    assert "L3H1: logit_delta" in finished.output and "L3H2:" not in finished.output
+    _, heads = finished.results["analyses"]
+    assert heads["metrics"].keys() == {"L3H1", "L3H2"} and heads["facts"]["L4H0"]["label"] == "not measured"
+
+    compared = command(folder, "diff", "baselines", "results.json")
+    assert compared.status == 1 and "snap_layer 4.000" in compared.output
+    assert command(folder, "diff", "baselines", "baselines").status == 0
+
+
+def test_a_saved_intervention_runs_in_the_conflict_suite_like_any_variant(first):
+    models = ["--av-model=planted", "--av-model=out/planted/planted/steer_1", "--av-model=out/planted/planted/steer_-1"]
+    finished = suite(first[0], "--av-data=planted.json", *models, "--av-max-new-tokens=1", "--av-update")
+    rates = [run["metrics"]["all"]["yes_rate"]["value"] for run in finished.results["runs"]]
+    assert (rates, finished.results["work"]["model_loads"]) == ([0.5, 1, 0], 1)
+    assert "steer_1: it was trained on 24 of these 48 clips" in finished.output
+
+
+def test_what_does_not_apply_is_skipped_with_the_reason(first, tmp_path):
+    finished = suite(tmp_path, "--av-model=always-yes", name="mechanism")
+    assert "5 skipped" in finished.output and "only returns text" in finished.output
+    rows = json.loads((first[0] / "planted.json").read_text())
+    write_json(first[0] / "lonely.json", [rows[0], rows[3]])
+    finished = suite(first[0], "--av-data=lonely.json", "--av-model=planted", "-k", "patching", name="mechanism")
+    assert "1 skipped" in finished.output and "no conflicting clip with an agreeing twin" in finished.output
+
+
+def test_an_audit_resumes_and_twins_can_be_declared(first, tmp_path):
+    folder = first[0]
+    rows = json.loads((folder / "planted.json").read_text())
+    agreeing, conflicting = rows[0:8:2], rows[9:16:2]  # no two share a picture track
+    declared = [row | {"twin": twin["video_id"]} for row, twin in zip(conflicting, agreeing, strict=True)]
+    data = write_json(folder / "declared.json", agreeing + declared)
+    with open_study(folder / "planted", data, cache=tmp_path, layers="3-3") as study:
+        whole = study.heads()
+        assert len(study.patching().items) == 4
+    with open_study(folder / "planted", data, cache=tmp_path, layers="3-3") as study:
+        lost = "SELECT key FROM entries WHERE value LIKE '%ablated%' LIMIT 3"
+        with study._prober._store._database as database:
+            database.execute(f"DELETE FROM entries WHERE key IN ({lost})")
+        assert (study.heads(), study._prober.work.answered) == (whole, 3)
+    with (
+        open_study(folder / "planted", data, cache=tmp_path, layers="3-9") as study,
+        pytest.raises(InputError, match="0 to 5"),
+    ):
+        study.heads()
+
+
+def test_the_documented_notebook_code_runs(first, request, tmp_path):
+    page = (request.config.rootpath / "docs" / "mechanism.md").read_text()
+    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    code = code.replace('"mini-actc", "demo"', f'"{first[0]}/planted", "{first[0]}/planted.json"')
+    shutil.copytree(first[0] / "cache", tmp_path / "avconflict")
+    (tmp_path / "notebook.py").write_text(code)
+    finished = python(tmp_path, "notebook.py", XDG_CACHE_HOME=str(tmp_path))
+    assert finished.status == 0 and "L3H1" in finished.output, finished.output
+
+
+def test_it_runs_on_videollama2_and_qwen_omni(tmp_path, tmp_path_factory):
+    write_qwen25_omni(tmp_path / "omni")
+    models = [f"--av-model=videollama2={oracle_checkpoint(tmp_path_factory)}", "--av-model=omni"]
+    data = write_planted_data(tmp_path, pairs=2)
+    small = ["--av-layers=1-1", "--av-positions=text", "--av-screen=2", "--av-strengths=1", "--av-frames=2"]
+    finished = suite(
+        tmp_path,
+        *models,
+        f"--av-data={data}",
+        *small,
+        "-k",
+        "not (patching and videollama2)",
+        "--av-update",
+        name="mechanism",
+    )
+    assert finished.status == 0 and len(finished.results["analyses"]) == 9, finished.output
