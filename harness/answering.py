@@ -8,6 +8,7 @@ from pathlib import Path
 
 from avconflict.harness.checkpoints import Base, Checkpoint
 from avconflict.harness.decoders import Decoder
+from avconflict.harness.errors import InputError
 from avconflict.harness.external import ENDPOINT
 from avconflict.harness.files import digest
 from avconflict.harness.inference import Inference
@@ -32,6 +33,9 @@ class Ask:
 class Answerer(Inference):
     def answer(self, asks: Sequence[Ask]) -> list[Answer | Failure]:
         """One reply per ask. Raises, before any model is loaded, if a clip cannot be used."""
+        for ask in asks:
+            if ask.decoder.needs_hearing and not ask.checkpoint.base.hears:
+                raise InputError(f"{ask.checkpoint.base.source} cannot hear, which the decoder {ask.decoder} needs")
         with self:
             # Backwards, so that the model left running is the first to be asked.
             for base in reversed(dict.fromkeys(ask.checkpoint.base for ask in asks)):

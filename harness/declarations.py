@@ -3,7 +3,7 @@
 REPEATABLE = {
     "model": ("[NAME=]SPEC", "A model to evaluate; NAME picks its baseline. Default: the built-in mini variants"),
     "data": ("[NAME=]FILE", "A question file. Default: the built-in demo"),
-    "decoder": ("NAME[:key=value,...]", "Default: greedy"),
+    "decoder": ("NAME[:key=value,...]", "greedy (default), avcd, vcd, vcd-star or mad; a/b/c sweeps a value"),
 }
 VALUES = {
     "videos": ("DIR", "Where the clips are. Default: videos/ beside the question file"),
@@ -28,7 +28,7 @@ VALUES = {
     "screen": ("N", "Mechanism: ablate only the N heads that gradients rank first. Default: all, but 24 for built-ins"),
     "intervene-layers": ("FIRST-LAST", "Mechanism: where to steer and damp. Default: as 20-24 is of 28"),
     "strengths": ("LIST", "Mechanism: how hard to steer, each way, and to damp. Default: 0.5,1"),
-    "artifacts": ("DIR", "Mechanism: write the figures and the fitted interventions here"),
+    "artifacts": ("DIR", "Write the figures, and any fitted interventions, here"),
 }
 SWITCHES = {
     "update": "Write the baselines from this run",

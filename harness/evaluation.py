@@ -126,4 +126,10 @@ def build_run(need: Need, replies: Replies, provenance: dict[str, Any], notes: S
 def _item(question: Question, reply: Answer | Failure) -> Item:
     if isinstance(reply, Failure):
         return Item(**vars(question), error=reply.cause)
-    return Item(**vars(question), answer=reply.text, truncated=reply.truncated, input_tokens=reply.input_tokens or None)
+    return Item(
+        **vars(question),
+        answer=reply.text,
+        truncated=reply.truncated,
+        input_tokens=reply.input_tokens or None,
+        decoding=reply.decoding or None,
+    )

@@ -94,7 +94,7 @@ class Inference:
             "family": checkpoint.base.family,
             "weights": checkpoint.fingerprint(self.digests),
             "hears": checkpoint.base.hears,
-            "decoder": {"name": decoder.name, **decoder.settings},
+            "decoder": decoder.provenance,
             **asdict(self._inputs),
             "dtype": self._dtype,
             "device": self._kind,

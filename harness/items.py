@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from avconflict.harness.questions import Question
 from avconflict.harness.reading import is_exact, parse
@@ -14,6 +15,7 @@ class Item(Question):
     """Why there is no answer."""
     truncated: bool = False
     input_tokens: dict[str, int] | None = None
+    decoding: dict[str, Any] | None = None
 
     @cached_property
     def reading(self) -> str | None:

@@ -3,6 +3,7 @@
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from avconflict.harness.checkpoints import Base, Checkpoint
 from avconflict.harness.decoders import Decoder
@@ -55,6 +56,8 @@ class Answer:
     input_tokens: dict[str, int] = field(default_factory=dict)
     """Tokens read per modality: the proof that the sound arrived."""
     top: list[list[tuple[int, float]]] = field(default_factory=list)
+    decoding: dict[str, Any] = field(default_factory=dict)
+    """From a contrastive decoder: its steps, how many were gated, its forward passes, and what dominated."""
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from avconflict.harness.datasets import Dataset
-from avconflict.harness.decoders import Decoder
+from avconflict.harness.decoders import DEFAULTS, Decoder
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import Serving, refuse_ignored_settings
-from avconflict.harness.mechanism.settings import DEFAULT_MODEL, ProbeSettings
+from avconflict.harness.mechanism.settings import ProbeSettings
 from avconflict.harness.questions import ALL
 from avconflict.harness.settings import Inputs, Prompting, Strictness
 from avconflict.harness.specs import PREDICTIONS, ModelSpec
+
+ONE_MODEL = "mini-actc"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Options:
     probing: ProbeSettings
     artifacts: Path | None
     models_are_default: bool
+    decoders_are_default: bool
 
     def __post_init__(self) -> None:
         _refuse_shared_names("models", [model.name for model in self.models])
@@ -48,12 +51,17 @@ class Options:
         externals = [model.external for model in self.models]
         refuse_ignored_settings(externals, self.serving, self.inputs, self.decoders, self.dtype)
 
-    def decoders_for(self, model: ModelSpec) -> Sequence[Decoder]:
+    def decoders_for(self, model: ModelSpec, *, comparing: bool) -> Sequence[Decoder]:
+        """Tests that compare decoders take all of them by default."""
+        if comparing and (model.has_fixed_answers or model.external):
+            raise InputError(f"{model.name} only returns text, and a decoder needs a local model's logits")
+        if comparing and self.decoders_are_default:
+            return [Decoder(name) for name in DEFAULTS]
         return [Decoder()] if model.has_fixed_answers else self.decoders
 
-    def models_for(self, analysis: str) -> Sequence[ModelSpec]:
-        is_costly = self.models_are_default and analysis not in ("lens", "survival")
-        return [model for model in self.models if not is_costly or model.name == DEFAULT_MODEL]
+    def models_for(self, *, costly: bool) -> Sequence[ModelSpec]:
+        """By default, costly tests run on one built-in model."""
+        return [model for model in self.models if not (costly and self.models_are_default) or model.name == ONE_MODEL]
 
 
 def _refuse_shared_names(what: str, names: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+from avconflict.harness.decoder_effects import DecoderEffect
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import read_versioned, validate, write_text
 from avconflict.harness.items import Item
@@ -22,12 +23,15 @@ def write_baseline(path: Path, result: Result) -> None:
     write_text(path, _object([_pair("schema", SCHEMA), *_lines(result)]) + "\n")
 
 
-def write_results(path: Path, runs: Sequence[Run], analyses: Sequence[Analysis], work: Work) -> None:
+def write_results(
+    path: Path, runs: Sequence[Run], analyses: Sequence[Analysis], effects: Sequence[DecoderEffect], work: Work
+) -> None:
     members = [_pair("schema", SCHEMA), _pair("work", asdict(work))]
     kinds: dict[str, Sequence[Result]] = {"runs": runs, "analyses": analyses}
     for name, results in kinds.items():
         listed = ",\n".join(_object(_lines(result)) for result in results)
         members.append(f'"{name}": [{listed}]')
+    members.append(_pair("decoder_effects", list(map(asdict, effects))))
     write_text(path, _object(members) + "\n")
 
 

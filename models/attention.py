@@ -5,19 +5,19 @@ else in a transformer works token by token, so the stock layers run on the packe
 """
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from avconflict.harness.errors import InputError
 
 IMPLEMENTATION = "avconflict_packed"
-PREFIX = -1
+PREFIX = 0
 UNSUPPORTED = {"softcap": "soft-capped attention", "s_aux": "attention sinks", "position_bias": "attention biases"}
 
 
@@ -39,31 +39,47 @@ class Blocks:
 
 
 class ClipAttention:
-    """One clip's part of the row, and its keys and values from earlier steps."""
+    """One clip's part of the row, and its keys and values from earlier steps.
+
+    Its tokens form a tree of segments. The prefix is the root, and each other segment continues its parent.
+    """
 
     def __init__(
         self, prefix_length: int, question_lengths: Sequence[int], *, cache: bool, blocks: Blocks | None = None
     ) -> None:
-        self._blocks = blocks
-        self._keeps_past = cache
+        self._blocks, self._keeps_past, self._prefix_length = blocks, cache, prefix_length
         self._past: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-        self._lengths = dict.fromkeys(range(len(question_lengths)), prefix_length)
-        self._owner = torch.full((prefix_length,), PREFIX)
+        self._lineages, self._ends = [[PREFIX]], [prefix_length]
+        self._segment = torch.full((prefix_length,), PREFIX)
         self._place = torch.arange(prefix_length)
-        self.advance(dict(enumerate(question_lengths)))
+        self.watched_layers = 0
+        """In this many of the first layers, note where each new segment's last token attends."""
+        self.advance([(PREFIX, length) for length in question_lengths])
         self._new_prefix = prefix_length
 
-    def advance(self, new_tokens: dict[int, int]) -> None:
-        """Announces the next step: how many tokens each question that is still running adds."""
-        owners = [question for question, count in new_tokens.items() for _ in range(count)]
-        places = [self._lengths[question] + i for question, count in new_tokens.items() for i in range(count)]
-        for question, count in new_tokens.items():
-            self._lengths[question] += count
-        self._owner = torch.cat([self._owner, torch.tensor(owners, dtype=torch.long)])
+    def advance(self, steps: Sequence[tuple[int, int]]) -> None:
+        """Announces the next step's segments, each as its parent and its length. They become `new_segments`."""
+        self.new_segments = range(len(self._ends), len(self._ends) + len(steps))
+        owners: list[int] = []
+        places: list[int] = []
+        for segment, (parent, length) in zip(self.new_segments, steps, strict=True):
+            self._lineages.append([*self._lineages[parent], segment])
+            self._ends.append(self._ends[parent] + length)
+            owners += [segment] * length
+            places += range(self._ends[parent], self._ends[segment])
+        self._segment = torch.cat([self._segment, torch.tensor(owners, dtype=torch.long)])
         self._place = torch.cat([self._place, torch.tensor(places, dtype=torch.long)])
         self._new_prefix, self._new_questions = 0, len(owners)
+        self._last_rows = [end - 1 for end in accumulate(length for _, length in steps)]
         self._masks: dict[tuple[int | None, int, torch.device], Tensor] = {}
         self._prefix_masks: dict[tuple[int | None, torch.device], Tensor] = {}
+        self._watched: Tensor | None = None
+
+    def resume(self, earlier: "ClipAttention", start: int) -> Self:
+        """Takes the first `start` tokens of the prefix from an earlier pass. Only the rest go in the row."""
+        self._past = {layer: (k[:, :, :start], v[:, :, :start]) for layer, (k, v) in earlier._past.items() if start}
+        self._new_prefix = self._prefix_length - start
+        return self
 
     @property
     def width(self) -> int:
@@ -75,42 +91,57 @@ class ClipAttention:
         """For each token in this step."""
         return torch.arange(self.width) >= self._new_prefix
 
-    def again(self, *, with_prefix: bool) -> "ClipAttention":
-        """For running the first step again, any number of times: whole, or the questions alone on the stored prefix."""
-        repeat = copy(self)
-        repeat._keeps_past, repeat._past = False, {}
-        if not with_prefix:
-            prefix, repeat._new_prefix = self._new_prefix, 0
-            repeat._past = {layer: (k[:, :, :prefix], v[:, :, :prefix]) for layer, (k, v) in self._past.items()}
-        return repeat
+    def watched(self, segment: int) -> Tensor:
+        """[heads, positions]: the attention from a new segment's last token, summed over the watched layers."""
+        assert self._watched is not None
+        return self._watched[:, segment - self.new_segments.start, self._relatives([segment])[0]]
 
     def attend(
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
-    ) -> list[Tensor]:
+    ) -> Tensor:
+        """All are [1, heads, tokens, head size]."""
         if layer in self._past:
             old_key, old_value = self._past[layer]
             key, value = torch.cat([old_key, key], dim=2), torch.cat([old_value, value], dim=2)
         if self._keeps_past:
             self._past[layer] = key, value
-        prefix = self._new_prefix
-        questions = self._attend_questions(query[:, :, prefix:], key, value, scale, window)
-        if not prefix:
-            return [questions]
-        query, key, value = query[:, :, :prefix], key[:, :, :prefix], value[:, :, :prefix]
+        prefix, questions = query[:, :, : self._new_prefix], query[:, :, self._new_prefix :]
+        output = self._attend_questions(questions, key, value, scale, window)
+        if self._new_prefix:
+            output = torch.cat([self._attend_prefix(prefix, key, value, scale, window), output], dim=2)
+        if self.watched_layers and cast(int, layer.layer_idx) < self.watched_layers:
+            return self._on_watched(output, self._last_attention(questions, key, scale, window))
+        return output
+
+    def _on_watched(self, output: Tensor, attention: Tensor) -> Tensor:
+        self._watched = attention if self._watched is None else self._watched + attention.to(self._watched.device)
+        return output
+
+    def _last_attention(self, query: Tensor, key: Tensor, scale: float | None, window: int | None) -> Tensor:
+        """[heads, new segments, keys]. Fused attention does not give its weights, so these few rows are redone."""
+        heads, size = query.shape[1], query.shape[-1]
+        rows = query[0, :, self._last_rows].float().reshape(key.shape[1], -1, size)
+        scores = (rows @ key[0].float().mT).reshape(heads, len(self._last_rows), -1) * (scale or size**-0.5)
+        return scores.masked_fill(~self._question_mask(window, 1, key.device)[self._last_rows], -torch.inf).softmax(-1)
+
+    def _attend_prefix(
+        self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        length = self._prefix_length
+        resumed = length - query.shape[2]
         mask = self._prefix_mask(window, key.device)
-        causal = mask is None
-        return [
-            scaled_dot_product_attention(query, key, value, mask, is_causal=causal, scale=scale, enable_gqa=True),
-            questions,
-        ]
+        # Blank queries stand in for the resumed tokens: the causal kernel is far quicker than one with a mask.
+        states = pad(query, (0, 0, resumed, 0)) if resumed else query, key[:, :, :length], value[:, :, :length]
+        output = scaled_dot_product_attention(*states, mask, is_causal=mask is None, scale=scale, enable_gqa=True)
+        return output[:, :, resumed:]
 
     def _prefix_mask(self, window: int | None, device: torch.device) -> Tensor | None:
         """None where the prefix is plainly causal."""
-        prefix = self._new_prefix
-        if self._blocks is None and not (window and window < prefix):
+        length = self._prefix_length
+        if self._blocks is None and not (window and window < length):
             return None
         if (window, device) not in self._prefix_masks:
-            visible = self._visible(slice(prefix), slice(prefix), window)
+            visible = _within(self._place[:length, None] - self._place[:length], window)
             if self._blocks:
                 visible = self._blocks.widen(visible, window)
             self._prefix_masks[window, device] = visible.to(device)
@@ -122,18 +153,28 @@ class ClipAttention:
         # Heads that share keys become extra query rows: fused kernels take a mask or grouped heads, not both.
         _, heads, length, _ = query.shape
         group = heads // key.shape[1]
-        if (window, group, key.device) not in self._masks:
-            visible = self._visible(slice(-length, None), slice(None), window)
-            self._masks[window, group, key.device] = visible.repeat(group, 1).to(key.device)
         rows = query.reshape(1, key.shape[1], group * length, -1)
-        output = scaled_dot_product_attention(rows, key, value, self._masks[window, group, key.device], scale=scale)
-        return output.reshape(1, heads, length, -1)
+        mask = self._question_mask(window, group, key.device)
+        return scaled_dot_product_attention(rows, key, value, mask, scale=scale).reshape(1, heads, length, -1)
 
-    def _visible(self, queries: slice, keys: slice, window: int | None) -> Tensor:
-        distance = self._place[queries, None] - self._place[keys]
-        related = (self._owner[keys] == PREFIX) | (self._owner[queries, None] == self._owner[keys])
-        visible = related & (distance >= 0)
-        return visible & (distance < window) if window else visible
+    def _question_mask(self, window: int | None, repeats: int, device: torch.device) -> Tensor:
+        if (window, repeats, device) not in self._masks:
+            new = slice(-self._new_questions, None)
+            related = self._relatives(self.new_segments)[self._segment[new] - self.new_segments.start]
+            visible = related & _within(self._place[new, None] - self._place, window)
+            self._masks[window, repeats, device] = visible.repeat(repeats, 1).to(device)
+        return self._masks[window, repeats, device]
+
+    def _relatives(self, segments: Sequence[int]) -> Tensor:
+        """[segments, tokens]: which tokens are in each segment or its ancestors."""
+        lineages = torch.zeros(len(segments), len(self._lineages), dtype=torch.bool)
+        for row, segment in enumerate(segments):
+            lineages[row, self._lineages[segment]] = True
+        return lineages[:, self._segment]
+
+
+def _within(distance: Tensor, window: int | None) -> Tensor:
+    return (distance >= 0) & (distance < window) if window else distance >= 0
 
 
 def packed_attention(
@@ -155,7 +196,7 @@ def packed_attention(
         raise InputError(f"{type(module).__name__} uses {unsupported[0]}, which is not supported")
     widths = [clip.width for clip in clips]
     parts = zip(clips, *(states.split(widths, dim=2) for states in (query, key, value)), strict=True)
-    outputs = [output for clip, q, k, v in parts for output in clip.attend(module, q, k, v, scaling, sliding_window)]
+    outputs = [clip.attend(module, q, k, v, scaling, sliding_window) for clip, q, k, v in parts]
     return torch.cat([output.transpose(1, 2) for output in outputs], dim=1), None
 
 

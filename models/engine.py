@@ -1,96 +1,104 @@
-"""Greedy generation: each clip is prefilled once, and all questions of all clips advance together."""
+"""The generation loop: each clip is prefilled once, and all questions of all clips and decoders advance together."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from avconflict.harness.decoders import Decoder
 from avconflict.harness.jobs import Answer, Failure
+from avconflict.models.decoding import avcd, greedy, mad, vcd
+from avconflict.models.decoding.passes import Pass, Passes
+from avconflict.models.decoding.step import Choice, Query, Step
 from avconflict.models.family import Family
-from avconflict.models.packing import pack
 from avconflict.models.tokens import Tokens
 
+__all__ = ["NOT_FINITE", "Query", "generate"]
+
 NOT_FINITE = Failure("the logits are not finite: the weights are damaged, or overflow this dtype")
-
-
-@dataclass(frozen=True)
-class Query:
-    ids: list[int]
-    max_new_tokens: int
-    decoder: Decoder = field(default_factory=Decoder)
+DECODERS: dict[str, Callable[[Step], Choice]] = {
+    "greedy": greedy.choose,
+    "avcd": avcd.choose,
+    "vcd": vcd.choose,
+    "vcd-star": vcd.choose_star,
+    "mad": mad.choose,
+}
 
 
 @dataclass
 class _Stream:
     """One answer in the making."""
 
+    prefix: Tokens
     query: Query
-    clip: int
-    question: int
-    start: int
     answer: Answer
     failure: Failure | None = None
 
-
-def penalize_repeats(logits: Tensor, seen: Sequence[int], penalty: float) -> None:
-    repeated = logits[seen]
-    logits[seen] = torch.where(repeated < 0, repeated * penalty, repeated / penalty)
+    @property
+    def clean(self) -> Pass:
+        return Pass(self.prefix, (*self.query.ids, *self.answer.tokens))
 
 
 def generate(family: Family, clips: Sequence[tuple[Tokens, Sequence[Query]]], top: int = 0) -> list[Answer | Failure]:
     """One reply per query, in order."""
-    packed = pack(family, [(prefix, [query.ids for query in queries]) for prefix, queries in clips], cache=True)
-    streams = [
-        _Stream(query, clip, question, prefix.next_position + len(query.ids), _blank_answer(prefix, query))
-        for clip, (prefix, queries) in enumerate(clips)
-        for question, query in enumerate(queries)
-    ]
-    states = family.hidden_states(packed.tokens, packed.clips, [end - 1 for end in packed.ends])
+    streams = [_Stream(prefix, query, _blank_answer(prefix, query)) for prefix, queries in clips for query in queries]
+    passes = Passes(family, watch=any(stream.query.decoder.name == "avcd" for stream in streams))
+    memory: dict[Any, Any] = {}
     running = streams
-    while running := _choose_tokens(family, running, family.logits(states), top):
-        steps: dict[int, dict[int, int]] = defaultdict(dict)
-        for stream in running:
-            steps[stream.clip][stream.question] = 1
-        for clip, step in steps.items():
-            packed.clips[clip].advance(step)
-        ids = [stream.answer.tokens[-1] for stream in running]
-        positions = [stream.start + len(stream.answer.tokens) - 1 for stream in running]
-        states = family.hidden_states(family.text(ids, positions), [packed.clips[clip] for clip in steps])
+    while running:
+        logits = passes.run(stream.clean for stream in running)
+        running = _still_finite(running, [[logits[stream.clean]] for stream in running])
+        choices = [
+            DECODERS[stream.query.decoder.name](
+                Step(family, passes, stream.query, stream.answer, stream.clean, logits[stream.clean], memory, top > 0)
+            )
+            for stream in running
+        ]
+        logits = passes.run(branch for choice in choices for branch in choice.branches)
+        branches = [[logits[branch] for branch in choice.branches] for choice in choices]
+        scores = [choice.combine(*own) for choice, own in zip(choices, branches, strict=True)]
+        _still_finite(running, branches)
+        tokens = torch.stack(scores).argmax(-1).tolist() if scores else []
+        for stream, own, row in zip(running, branches, scores, strict=True):
+            _record(stream.answer, row, len(own), top)
+        running = [stream for stream, token in zip(running, tokens, strict=True) if _extend(family, stream, token)]
     return [stream.failure or stream.answer for stream in streams]
 
 
 def _blank_answer(prefix: Tokens, query: Query) -> Answer:
     counts = prefix.counts()
-    return Answer("", input_tokens=counts | {"text": counts["text"] + len(query.ids)})
+    tally = {} if query.decoder.name == "greedy" else {"steps": 0, "gated": 0, "passes": 0}
+    return Answer("", input_tokens=counts | {"text": counts["text"] + len(query.ids)}, decoding=tally)
 
 
-def _choose_tokens(family: Family, streams: list[_Stream], logits: Tensor, top: int) -> list[_Stream]:
-    """Extends each answer by its best token, and returns those that go on."""
-    for stream, row in zip(streams, logits, strict=True):
-        penalty = stream.query.decoder.settings["repetition_penalty"]
-        if penalty != 1 and stream.answer.tokens:
-            penalize_repeats(row, stream.answer.tokens, penalty)
-    if top:
-        values, ids = logits.topk(min(top, logits.shape[-1]))
-        for stream, best_ids, best_values in zip(streams, ids.tolist(), values.tolist(), strict=True):
-            stream.answer.top.append(list(zip(best_ids, best_values, strict=True)))
-
-    running = []
-    for stream, token, finite in zip(
-        streams, logits.argmax(-1).tolist(), logits.sum(-1).isfinite().tolist(), strict=True
-    ):
-        answer = stream.answer
-        answer.tokens.append(token)
-        ended = token in family.end_tokens
-        if not finite:
+def _still_finite(streams: Sequence[_Stream], logits: Sequence[Sequence[Tensor]]) -> list[_Stream]:
+    """Fails the streams that have a pass whose logits are not finite, and returns the others."""
+    owners = [stream for stream, rows in zip(streams, logits, strict=True) for _ in rows]
+    totals = torch.stack([row.sum() for rows in logits for row in rows]).tolist() if owners else []
+    for stream, total in zip(owners, totals, strict=True):
+        if not math.isfinite(total):
             stream.failure = NOT_FINITE
-        elif ended or len(answer.tokens) == stream.query.max_new_tokens:
-            answer.truncated = not ended
-            words = answer.tokens[:-1] if ended else answer.tokens
-            answer.text = str(family.tokenizer.decode(words, skip_special_tokens=True))
-        else:
-            running.append(stream)
-    return running
+    return [stream for stream in streams if not stream.failure]
+
+
+def _record(answer: Answer, scores: Tensor, branches: int, top: int) -> None:
+    if answer.decoding:
+        answer.decoding["steps"] += 1
+        answer.decoding["passes"] += 1 + branches
+    if top:
+        values, ids = scores.topk(min(top, len(scores)))
+        answer.top.append([pair for pair in zip(ids.tolist(), values.tolist(), strict=True) if pair[1] > -math.inf])
+
+
+def _extend(family: Family, stream: _Stream, token: int) -> bool:
+    """Whether the answer goes on."""
+    answer = stream.answer
+    answer.tokens.append(token)
+    ended = token in family.end_tokens
+    if not ended and len(answer.tokens) < stream.query.max_new_tokens:
+        return not stream.failure
+    answer.truncated = not ended
+    answer.text = str(family.tokenizer.decode(answer.tokens[:-1] if ended else answer.tokens, skip_special_tokens=True))
+    return False

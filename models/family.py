@@ -1,7 +1,7 @@
 """What the engine needs to know about a kind of model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +51,12 @@ class Family(ABC):
     @abstractmethod
     def question_ids(self, question: str, inputs: Inputs) -> list[int]:
         """All that follows the prefix, up to where the answer begins."""
+
+    @abstractmethod
+    def distorted(
+        self, sense: str, decoded: Any, modalities: Collection[Modality], change: Callable[[Tensor], Tensor]
+    ) -> Any | None:
+        """What that sense read, with those modalities' pixels or spectrograms changed. None if it has neither."""
 
     def use(self, variant: Path | None) -> None:
         """Switches to a variant, or with None to the base model."""

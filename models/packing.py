@@ -1,7 +1,10 @@
-"""Lays clips and their questions out as one row. Generation and training both start here."""
+"""Lays clips and their questions out as one row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
 
 from avconflict.models.attention import ClipAttention
 from avconflict.models.family import Family
@@ -9,6 +12,22 @@ from avconflict.models.tokens import Tokens, join
 
 # Enough rows to keep matrix products at full speed; more would only cost memory.
 TOKENS_PER_BATCH = {"cpu": 2048, "mps": 4096, "cuda": 20480}
+
+Part = TypeVar("Part")
+
+
+def batched(parts: Iterable[Part], length: Callable[[Part], int], device: torch.device) -> Iterator[list[Part]]:
+    """As many neighbours as fit one row, and always at least one."""
+    batch: list[Part] = []
+    total = 0
+    for part in parts:
+        if batch and total + length(part) > TOKENS_PER_BATCH[device.type]:
+            yield batch
+            batch, total = [], 0
+        batch.append(part)
+        total += length(part)
+    if batch:
+        yield batch
 
 
 @dataclass

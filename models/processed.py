@@ -1,7 +1,7 @@
 """Families that transformers implements whole: their own processor and towers build the prefix."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from fractions import Fraction
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from avconflict.models.loading import load_pretrained
 from avconflict.models.tokens import Modality, Tokens
 
 SUPPORTED_LAYERS = {"full_attention", "sliding_attention"}
-MEDIA_INPUTS = ("pixel_values_videos", "input_features")
+MEDIA_INPUTS = {"pixel_values_videos": Modality.VIDEO, "input_features": Modality.AUDIO}
 
 
 class _StackReached(Exception):
@@ -108,6 +108,12 @@ class ProcessedFamily(Family):
     def question_ids(self, question: str, inputs: Inputs) -> list[int]:
         whole = self._prompt_ids(self.prompt(question, self._system(inputs)))
         return whole[len(self._prompt_ids(self._opening(inputs))) :]
+
+    def distorted(
+        self, sense: str, decoded: Any, modalities: Collection[Modality], change: Callable[[Tensor], Tensor]
+    ) -> BatchFeature:
+        changed = {name: change(decoded[name]) for name, modality in MEDIA_INPUTS.items() if modality in modalities}
+        return BatchFeature({**decoded, **changed})
 
     def _system(self, inputs: Inputs) -> str | None:
         return self.system_prompt if inputs.system_prompt is None else inputs.system_prompt

@@ -2,13 +2,14 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from itertools import chain, cycle
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from avconflict.harness.media.clip import Clip
@@ -50,6 +51,13 @@ class ProjectedFamily(Family):
 
     def senses(self, clip: Clip, inputs: Inputs, variant: Path | None) -> dict[str, Sense]:
         return self.fused_senses(clip, inputs, self._fusion(variant))
+
+    def distorted(
+        self, sense: str, decoded: Any, modalities: Collection[Modality], change: Callable[[Tensor], Tensor]
+    ) -> Any | None:
+        if SENSES[sense] not in modalities:
+            return None
+        return change(decoded) if isinstance(decoded, Tensor) else list(map(change, decoded))
 
     def use(self, variant: Path | None) -> None:
         super().use(variant)

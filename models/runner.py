@@ -5,9 +5,10 @@ import os
 import threading
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +17,18 @@ import torch
 from avconflict.harness.checkpoints import Base, Checkpoint
 from avconflict.harness.devices import Placement
 from avconflict.harness.errors import InputError
+from avconflict.harness.files import digest
 from avconflict.harness.interventions import read_intervention
 from avconflict.harness.jobs import ClipRequests, Failure, Job, Outcome, Request, Work
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.replicas import MEDIA_SECONDS, time_limit
+from avconflict.models.decoding.formulas import add_noise
 from avconflict.models.engine import Query, generate
 from avconflict.models.family import Family, Sense
 from avconflict.models.intervention import intervening
 from avconflict.models.loading import load_family
-from avconflict.models.packing import TOKENS_PER_BATCH
-from avconflict.models.tokens import Tokens
+from avconflict.models.packing import batched
+from avconflict.models.tokens import Modality, Tokens
 
 OUT_OF_MEMORY = (
     "out of memory on this one clip; try fewer frames, dtype bfloat16, "
@@ -72,6 +75,7 @@ class _View:
     """A clip as one variant takes it in, and what that variant is asked."""
 
     path: Path
+    content: str
     checkpoint: Checkpoint
     senses: dict[str, Sense]
     requests: list[Request]
@@ -99,19 +103,10 @@ class RunningJob:
             self._family.use(checkpoint.variant)
             intervention = read_intervention(checkpoint.intervention).load() if checkpoint.intervention else None
             with intervening(self._family, intervention):
-                for batch in self._batches([view for view in self._views if view.checkpoint == checkpoint]):
+                views = [view for view in self._views if view.checkpoint == checkpoint]
+                for batch in batched(self._prompt(views), _length, self._family.device):
                     self._generate(batch)
         self._outcome.work.clips_encoded += len({view.path for view in self._views})
-
-    def _batches(self, views: Sequence[_View]) -> Iterator[list[_Prompted]]:
-        batch: list[_Prompted] = []
-        for prompted in self._prompt(views):
-            if batch and sum(map(_length, [*batch, prompted])) > TOKENS_PER_BATCH[self._placement.kind]:
-                yield batch
-                batch = []
-            batch.append(prompted)
-        if batch:
-            yield batch
 
     def _open(self, wanted: ClipRequests) -> list[_View]:
         inputs = self._job.inputs
@@ -121,8 +116,15 @@ class RunningJob:
         try:
             with time_limit(MEDIA_SECONDS):
                 clip = Clip(wanted.path, mute=inputs.mute, blank=inputs.blank, reader=inputs.reader)
+                content = digest([track and track.fingerprint for track in (clip.info.video, clip.info.audio)])
                 return [
-                    _View(wanted.path, checkpoint, self._family.senses(clip, inputs, checkpoint.variant), requests)
+                    _View(
+                        wanted.path,
+                        content,
+                        checkpoint,
+                        self._family.senses(clip, inputs, checkpoint.variant),
+                        requests,
+                    )
                     for checkpoint, requests in by_variant.items()
                 ]
         except Exception as error:
@@ -134,12 +136,8 @@ class RunningJob:
         for view in views:
             try:
                 prefix = family.prefix({name: self._encode(name, sense) for name, sense in view.senses.items()}, inputs)
-                queries = [
-                    Query(
-                        family.question_ids(request.prompt.text, inputs), request.prompt.max_new_tokens, request.decoder
-                    )
-                    for request in view.requests
-                ]
+                noised = cache(partial(self._noised, view))
+                queries = [self._query(request, noised) for request in view.requests]
                 needed = prefix.next_position + max(len(query.ids) for query in queries)
                 if needed > (limit := family.stack.config.max_position_embeddings):
                     raise InputError(f"the clip and question take {needed:,} positions, but the model has {limit:,}")
@@ -148,11 +146,27 @@ class RunningJob:
             else:
                 yield prefix, queries, view.requests
 
+    def _query(self, request: Request, noised: Callable[[str, frozenset[Modality], int], Tokens]) -> Query:
+        def worded(template: str) -> list[int]:
+            return self._family.question_ids(template.format(request.prompt.text), self._job.inputs)
+
+        limit = request.prompt.max_new_tokens
+        return Query(worded("{}"), limit, request.decoder, worded, partial(noised, request.prompt.text))
+
+    def _noised(self, view: _View, question: str, modalities: frozenset[Modality], seed: int) -> Tokens:
+        """The noise depends on the clip's content, the question, the branch and the seed, and on nothing else."""
+        drawn_for = digest(view.content, question, sorted(modalities), seed)
+        noise = partial(add_noise, random=torch.Generator().manual_seed(int(drawn_for[:15], 16)))
+        features = {}
+        for name, sense in view.senses.items():
+            distorted = self._family.distorted(name, self._decoded[name, sense.key].result(), modalities, noise)
+            features[name] = self._encode(name, sense) if distorted is None else sense.encode(distorted)
+        return self._family.prefix(features, self._job.inputs)
+
     def _encode(self, name: str, sense: Sense) -> Any:
         key = name, sense.key
         if key not in self._features:
             self._features[key] = sense.encode(self._decoded[key].result())
-            del self._decoded[key]
         return self._features[key]
 
     def _generate(self, batch: Sequence[_Prompted]) -> None:
@@ -183,4 +197,4 @@ def _read(sense: Sense) -> Any:
 
 def _length(prompted: _Prompted) -> int:
     prefix, queries, _ = prompted
-    return len(prefix) + sum(len(query.ids) for query in queries)
+    return len(prefix) + sum(map(len, {tuple(query.ids) for query in queries}))

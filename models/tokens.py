@@ -1,7 +1,7 @@
 """A stretch of language-model input: the one form in which every family hands over clips and text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import torch
@@ -14,7 +14,7 @@ class Modality(IntEnum):
     AUDIO = 2
 
 
-@dataclass
+@dataclass(eq=False)
 class Tokens:
     embeds: Tensor
     """[length, width]"""
@@ -28,9 +28,14 @@ class Tokens:
     def __len__(self) -> int:
         return len(self.embeds)
 
-    def __getitem__(self, rows: slice) -> "Tokens":
+    def __getitem__(self, rows: slice | Tensor) -> "Tokens":
         extras = {name: extra[rows] for name, extra in self.extras.items()}
         return Tokens(self.embeds[rows], self.positions[..., rows], self.modality[rows], extras)
+
+    def without(self, modalities: Sequence[Modality]) -> "Tokens":
+        """Those tokens left out. Positions close up, unless they have axes for time and place."""
+        kept = self[~torch.isin(self.modality, torch.tensor(modalities))]
+        return replace(kept, positions=torch.arange(len(kept))) if self.positions.ndim == 1 else kept
 
     @property
     def next_position(self) -> int:

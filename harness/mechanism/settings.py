@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from avconflict.harness.errors import InputError
 
 ANALYSES = ("lens", "survival", "heads", "patching", "interventions")
-# With no model given, only the lens and survival run on every built-in variant, and the audit is screened.
-DEFAULT_MODEL = "mini-actc"
+CHEAP_ANALYSES = ("lens", "survival")
 DEFAULT_SCREEN = 24
 # The paper proposes layers 20 to 24 of 28.
 INTERVENTION_SPAN = 20 / 28, 25 / 28

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import pytest
 
 from avconflict.harness.errors import InputError
-from avconflict.harness.mechanism.settings import ANALYSES
+from avconflict.harness.mechanism.settings import ANALYSES, CHEAP_ANALYSES
 from avconflict.harness.options import Options
 from avconflict.harness.paired import GATED
 from avconflict.harness.questions import ALL, by_slice
@@ -34,6 +34,7 @@ class PlannedTest:
     slice: str
     """What it needs answered."""
     needs_baseline: bool
+    needs_greedy: bool
 
 
 def parametrize(metafunc: pytest.Metafunc, options: Options) -> None:
@@ -55,7 +56,10 @@ def _probe_cases(metafunc: pytest.Metafunc, options: Options) -> Iterator[Case]:
     if len(names) != 1 or names[0] not in ANALYSES:
         raise InputError(f"{metafunc.definition.nodeid}: mark it av_probe with one of {', '.join(ANALYSES)}")
     for dataset in options.datasets:
-        yield from (Case(dataset.name, model.name, "", analysis=names[0]) for model in options.models_for(names[0]))
+        yield from (
+            Case(dataset.name, model.name, "", analysis=names[0])
+            for model in options.models_for(costly=names[0] not in CHEAP_ANALYSES)
+        )
 
 
 def _cases(metafunc: pytest.Metafunc, options: Options) -> Iterator[Case]:
@@ -63,6 +67,7 @@ def _cases(metafunc: pytest.Metafunc, options: Options) -> Iterator[Case]:
     metrics = _marker_arguments(metafunc, "av_gate") or ["accuracy"]
     if unknown := set(metrics) - GATED.keys():
         raise InputError(f"{metafunc.definition.nodeid}: cannot gate {min(unknown)!r}; choose from {', '.join(GATED)}")
+    comparing = metafunc.definition.get_closest_marker("av_decoders") is not None
     chosen = _marker_arguments(metafunc, "av_slices")
     known = {name for dataset in options.datasets for name in by_slice(dataset.questions)} if chosen else set()
     for pattern in chosen:
@@ -74,8 +79,8 @@ def _cases(metafunc: pytest.Metafunc, options: Options) -> Iterator[Case]:
             for name, questions in dataset.slices.items()
             if not chosen or any(fnmatchcase(name, pattern) for pattern in chosen)
         }
-        for model in options.models:
-            for decoder in options.decoders_for(model):
+        for model in options.models_for(costly=comparing):
+            for decoder in options.decoders_for(model, comparing=comparing):
                 run = dataset.name, model.name, str(decoder)
                 if is_gate:
                     yield from (
@@ -103,5 +108,9 @@ def plan(items: Sequence[pytest.Item]) -> list[PlannedTest]:
         if (case := case_of(item)) and not item.get_closest_marker("skip"):
             fixtures = set(getattr(item, "fixturenames", ()))
             needed = ALL if "av_run" in fixtures else case.slice or ALL
-            tests.append(PlannedTest(item.nodeid, case, needed, bool(fixtures & {"av_change", "av_drifts"})))
+            is_gate, comparing = (
+                bool(fixtures & {"av_change", "av_drifts"}),
+                bool(item.get_closest_marker("av_decoders")),
+            )
+            tests.append(PlannedTest(item.nodeid, case, needed, is_gate, comparing))
     return tests

@@ -9,7 +9,7 @@ import pytest
 from avconflict.harness.checkpoints import BUILT_IN, PACKAGE_FOLDER
 from avconflict.harness.datasets import DEMO, Dataset, load_dataset
 from avconflict.harness.declarations import ini_key
-from avconflict.harness.decoders import parse_decoder
+from avconflict.harness.decoders import parse_sweep
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import Serving
 from avconflict.harness.mechanism.settings import DEFAULT_SCREEN, ProbeSettings
@@ -31,7 +31,9 @@ def read_options(config: pytest.Config) -> Options:
             parse_model(text, given.folder("model"), serving) for text in dict.fromkeys(given["model"] or BUILT_IN)
         ],
         datasets=[_dataset(text, given) for text in dict.fromkeys(given["data"] or [DEMO])],
-        decoders=list(dict.fromkeys(map(parse_decoder, given["decoder"] or ["greedy"]))),
+        decoders=list(
+            dict.fromkeys(decoder for text in given["decoder"] or ["greedy"] for decoder in parse_sweep(text))
+        ),
         inputs=Inputs(
             given["system-prompt"],
             given.number("frames", int),
@@ -51,6 +53,7 @@ def read_options(config: pytest.Config) -> Options:
         probing=_probing(given),
         artifacts=given.path("artifacts"),
         models_are_default=not given["model"],
+        decoders_are_default=not given["decoder"],
     )
 
 

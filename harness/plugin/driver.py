@@ -9,8 +9,10 @@ from typing import Any
 import pytest
 
 from avconflict.harness.baselines import Verdict, judge
+from avconflict.harness.decoder_effects import decoder_effects
+from avconflict.harness.decoders import parse_decoder
 from avconflict.harness.evaluation import Need, evaluate
-from avconflict.harness.files import check_writable
+from avconflict.harness.files import check_writable, file_name
 from avconflict.harness.jobs import Work
 from avconflict.harness.mechanism.evaluation import AnalysisNeed, analyse
 from avconflict.harness.mechanism.prober import ProbeFailed
@@ -19,6 +21,7 @@ from avconflict.harness.mechanism.study import NotApplicable
 from avconflict.harness.options import Options
 from avconflict.harness.plugin.cases import PlannedTest
 from avconflict.harness.plugin.results import Judged
+from avconflict.harness.report.decoding import write_cost_figure
 from avconflict.harness.report.summary import dataset_summary, mechanism_summary, work_line
 from avconflict.harness.report.text import plain
 from avconflict.harness.result_files import Result, write_results
@@ -33,20 +36,26 @@ class Driver:
         for test in tests:
             self._tests[test.case.run_key].append(test)
         self.judged = [*self._runs(), *self._analyses()]
+        runs = [judged.run for judged in self.judged if judged.run]
+        self._effects = list(decoder_effects(runs))
         if options.json:
-            runs = [judged.run for judged in self.judged if judged.run]
-            write_results(
-                options.json, runs, [judged.analysis for judged in self.judged if judged.analysis], self._work
-            )
+            analyses = [judged.analysis for judged in self.judged if judged.analysis]
+            write_results(options.json, runs, analyses, self._effects, self._work)
+        for dataset, effects in groupby(self._effects, lambda effect: effect.dataset):
+            if options.artifacts:
+                write_cost_figure(options.artifacts / file_name(dataset) / "figure5-decoders.png", list(effects))
 
     def _runs(self) -> Iterator[Judged]:
         options = self._options
+        slices: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for test in (test for tests in self._tests.values() for test in tests if not test.case.analysis):
+            for decoder in ["greedy"] * test.needs_greedy + [test.case.decoder]:
+                slices[test.case.dataset, test.case.model][decoder].add(test.slice)
         needs = [
-            Need(model, dataset, decoder, frozenset(test.slice for test in self._tests[key]))
+            Need(model, dataset, parse_decoder(decoder), frozenset(names))
             for dataset in options.datasets
             for model in options.models
-            for decoder in options.decoders_for(model)
-            if (key := (dataset.name, model.name, str(decoder))) in self._tests
+            for decoder, names in slices[dataset.name, model.name].items()
         ]
         runs, work = evaluate(needs, options)
         self._work += work
@@ -85,9 +94,9 @@ class Driver:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for dataset, group in groupby(self.judged, lambda judged: judged.key[0]):
-            entries = list(group)
+            entries, effects = list(group), [effect for effect in self._effects if effect.dataset == dataset]
             blocks = [
-                dataset_summary([(entry.run, entry.verdict) for entry in entries if entry.run]),
+                dataset_summary([(entry.run, entry.verdict) for entry in entries if entry.run], effects),
                 mechanism_summary([(entry.analysis, entry.verdict) for entry in entries if entry.analysis]),
                 "\n".join(dict.fromkeys(f"Skipped: {plain(entry.skipped)}" for entry in entries if entry.skipped)),
             ]

@@ -9,7 +9,7 @@ from avconflict.harness.mechanism.causal import TWINS
 from avconflict.harness.metrics import Estimate
 from avconflict.harness.questions import ALL
 from avconflict.harness.report.tables import Table, label
-from avconflict.harness.report.text import MISSING, plain
+from avconflict.harness.report.text import MISSING, plain, with_unit_interval
 
 HEADS_SHOWN = 12
 LAYERS_SHOWN = 6
@@ -32,7 +32,7 @@ def _lens_table(lenses: Sequence[Analysis]) -> Table:
             f"{lens.metrics[ALL]['snap_layer'].value:.1f} ± {lens.facts[ALL]['snap_layer_sd']:.1f}",
             str(len(lens.facts[ALL]["p_yes"])),
             *(f"{lens.metrics[name]['snap_layer'].value:.1f}" for name in groups),
-            _number(lens.metrics[ALL]["decision_layer"], ".1f"),
+            with_unit_interval(lens.metrics[ALL]["decision_layer"], ".1f"),
         ]
         for lens in lenses
     ]
@@ -58,8 +58,13 @@ def _heads_table(audit: Analysis) -> Table:
     for name in sorted(audit.metrics, key=interest)[:HEADS_SHOWN]:
         metrics, facts = audit.metrics[name], audit.facts[name]
         sides = " / ".join(_value(metrics[f"logit_delta_gt_{truth}"]) for truth in ("yes", "no"))
-        paper = [_number(metrics["delta"]), facts["paper_label"].removeprefix("conflict ")]
-        calibrated = [_number(metrics["logit_delta"]), sides, _value(metrics["null_logit_delta"]), f"{facts['q']:.3f}"]
+        paper = [with_unit_interval(metrics["delta"]), facts["paper_label"].removeprefix("conflict ")]
+        calibrated = [
+            with_unit_interval(metrics["logit_delta"]),
+            sides,
+            _value(metrics["null_logit_delta"]),
+            f"{facts['q']:.3f}",
+        ]
         rows.append([name, *paper, *calibrated, facts["label"]])
     labels = Counter(facts["label"] for facts in audit.facts.values())
     by_paper = sum(facts.get("paper_label", NONE) != NONE for facts in audit.facts.values())
@@ -81,7 +86,7 @@ def _patching_table(patching: Analysis) -> Table:
     heads = [f"{name} {_value(row['recovered'])}" for name, row in patching.metrics.items() if name.startswith("L")]
     title = (
         f"Patching {label(patching)}: the share recovered of the twins' logit gap of "
-        f"{_number(patching.metrics[TWINS]['logit_gap'])}, on {len(patching.items)} questions.\n"
+        f"{with_unit_interval(patching.metrics[TWINS]['logit_gap'])}, on {len(patching.items)} questions.\n"
         f"Heads: {', '.join(heads)}"
     )
     return Table(title, ["Input of layer", *map(str, layers)], rows)
@@ -91,7 +96,7 @@ def _interventions_table(trials: Analysis) -> Table:
     rows = [
         [
             plain(name),
-            *(_number(metrics[f"{metric}_change"]) for metric in ("accuracy", "d_prime", "criterion")),
+            *(with_unit_interval(metrics[f"{metric}_change"]) for metric in ("accuracy", "d_prime", "criterion")),
             trials.facts[name]["verdict"],
             trials.facts[f"{name} (random)"]["verdict"],
         ]
@@ -105,11 +110,3 @@ def _interventions_table(trials: Analysis) -> Table:
 
 def _value(estimate: Estimate) -> str:
     return MISSING if estimate.value is None else f"{round(estimate.value, 2) + 0.0:+.2f}"
-
-
-def _number(estimate: Estimate, form: str = "+.2f") -> str:
-    return (
-        MISSING
-        if estimate.value is None
-        else f"{estimate.value:{form}} [{estimate.low:{form}}, {estimate.high:{form}}]"
-    )

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from avconflict.harness.baselines import Verdict
 from avconflict.harness.comparison import Comparison
+from avconflict.harness.decoder_effects import DecoderEffect
 from avconflict.harness.diff import Diff
 from avconflict.harness.errors import first_few
 from avconflict.harness.jobs import Work
 from avconflict.harness.mechanism.analysis import Analysis
+from avconflict.harness.report.decoding import dominance_table, effects_table
 from avconflict.harness.report.findings import bias_against_baseline, findings
 from avconflict.harness.report.mechanism import mechanism_tables
 from avconflict.harness.report.tables import answers_table, conditions_table, gate_table, label, tasks_table
@@ -18,11 +20,12 @@ from avconflict.harness.result_files import Result
 from avconflict.harness.runs import Run
 
 
-def dataset_summary(judged: Sequence[tuple[Run, Verdict]]) -> str:
+def dataset_summary(judged: Sequence[tuple[Run, Verdict]], effects: Sequence[DecoderEffect]) -> str:
     """For the runs of one data set."""
     runs = [run for run, _ in judged]
     gated = {label(run): verdict.comparison for run, verdict in judged if verdict.comparison and not verdict.written}
-    tables = [answers_table(runs), conditions_table(runs), tasks_table(runs), gate_table(gated)]
+    tables = [answers_table(runs), conditions_table(runs), tasks_table(runs)]
+    tables += [effects_table(effects), dominance_table(effects), gate_table(gated)]
     verdicts = [line for run, verdict in judged for line in verdict_lines(run, verdict)]
     blocks = [*(str(table) for table in tables if table.rows), _bullets(findings(runs)), "\n".join(verdicts)]
     return "\n\n".join(filter(None, blocks))

@@ -36,3 +36,12 @@ def with_interval(estimate: Estimate | None, *, signed: bool = False) -> str:
     if signed:
         return f"{points(estimate.value)} [{points(low)}, {points(high)}]"
     return f"{100 * estimate.value:.1f} [{100 * low:.1f}, {100 * high:.1f}]"
+
+
+def with_unit_interval(estimate: Estimate, form: str = "+.2f") -> str:
+    """For values that are not shares."""
+    return (
+        MISSING
+        if estimate.value is None
+        else f"{estimate.value:{form}} [{estimate.low:{form}}, {estimate.high:{form}}]"
+    )

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from avconflict.models.attention import ClipAttention
 from avconflict.models.family import Family
 from avconflict.models.hooks import Site, hooked
-from avconflict.models.packing import TOKENS_PER_BATCH, pack
+from avconflict.models.packing import batched, pack
 from avconflict.models.tokens import Tokens, join
 
 Change = Callable[[Tensor, slice], Tensor]
@@ -55,11 +56,11 @@ class Trace:
     def replay(self, edits: Sequence[Edit]) -> Iterator[Tensor]:
         """The logits under each edit in turn. Neighbours that start at one layer run side by side in one row."""
         for (first, text_only), group in groupby(edits, lambda edit: (edit.first_layer, edit.text_only)):
-            alike = list(group)
             rows = slice(len(self.prefix) if text_only else 0, len(self.tokens))
-            size = max(1, TOKENS_PER_BATCH[self.family.device.type] // (rows.stop - rows.start))
-            for start in range(0, len(alike), size):
-                yield from self._replay(alike[start : start + size], _resumable(self.family, first), rows)
+            for batch in batched(
+                group, lambda edit: len(self.tokens) - edit.text_only * len(self.prefix), self.family.device
+            ):
+                yield from self._replay(batch, _resumable(self.family, first), rows)
 
     def _replay(self, edits: Sequence[Edit], first: int, rows: slice) -> Sequence[Tensor]:
         family, width = self.family, rows.stop - rows.start
@@ -77,7 +78,9 @@ class Trace:
             hooks.enter_context(hooked(family.layers, ("input", first), lambda _: resumed))
             for site in {site for edit in edits for site in edit.changes}:
                 hooks.enter_context(hooked(family.layers, site, partial(apply, site)))
-            attention = self._attention.again(with_prefix=rows.start == 0)
+            lengths, blocks = list(map(len, self.questions)), family.blocks(self.prefix)
+            attention = ClipAttention(len(self.prefix), lengths, cache=False, blocks=blocks)
+            attention.resume(self._attention, rows.start)
             read = [offset + row - rows.start for offset in offsets for row in self.answer_rows]
             states = family.hidden_states(join([self.tokens[rows]] * len(edits)), [attention] * len(edits), read)
         return family.logits(states).split(len(self.questions))

@@ -37,11 +37,11 @@ def expected(name):
 
 
 @cache
-def oracle_tensors():
+def oracle_tensors(seed=None):
     table = json.loads((ORACLE / "manifest" / "tensors.json").read_text())
 
     def draw(name, rule):
-        random = np.random.default_rng([table["default_seed"], zlib.crc32(rule.get("same_as", name).encode())])
+        random = np.random.default_rng([seed or table["default_seed"], zlib.crc32(rule.get("same_as", name).encode())])
         values = rule["mean"] + rule["std"] * ((2 * random.random(rule["shape"]) - 1) * 3**0.5)
         # Cut to bfloat16, not rounded.
         return (torch.from_numpy(values).float().view(torch.int32) >> 16).short().view(torch.bfloat16)
@@ -49,7 +49,7 @@ def oracle_tensors():
     return {name: draw(name, rule) for name, rule in table["tensors"].items()}
 
 
-def write_checkpoint(folder, tensors, **config):
+def write_checkpoint(folder, tensors, seed=None, **config):
     """In the makers' layout. `config` changes keys of config.json, and None removes one."""
     write_configs(folder, **config)
     names, weight_map = sorted(tensors), {}
@@ -58,7 +58,9 @@ def write_checkpoint(folder, tensors, **config):
         save_file({str(name): tensors[name] for name in part}, folder / shard, {"format": "pt"})
         weight_map |= dict.fromkeys(part, shard)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
-    tower = {name.removeprefix(TOWER): tensor for name, tensor in oracle_tensors().items() if name.startswith(TOWER)}
+    tower = {
+        name.removeprefix(TOWER): tensor for name, tensor in oracle_tensors(seed).items() if name.startswith(TOWER)
+    }
     save_file(tower, folder / "siglip" / "model.safetensors", {"format": "pt"})
     return folder
 

@@ -1,0 +1,67 @@
+"""Decoders against greedy: the tables, and AVCD's Figure 5."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from avconflict.harness.decoder_effects import DecoderEffect
+from avconflict.harness.files import replacing
+from avconflict.harness.mechanism.causal import verdict
+from avconflict.harness.questions import ALL, CONDITIONS
+from avconflict.harness.report.tables import Table
+from avconflict.harness.report.text import percent, plain, with_interval, with_unit_interval
+
+
+def effects_table(effects: Sequence[DecoderEffect]) -> Table:
+    rows = [
+        [
+            _name(effect),
+            with_interval(effect.changes["accuracy"], signed=True),
+            f"{effect.fixed:,} / {effect.broken:,}",
+            with_unit_interval(effect.changes["d_prime"]),
+            with_unit_interval(effect.changes["criterion"]),
+            verdict(effect.changes["d_prime"], effect.changes["criterion"]),
+            percent(effect.gated_share),
+            f"{effect.passes_per_answer:.1f}",
+        ]
+        for effect in _widest(effects)
+    ]
+    headers = ["Decoder", "Accuracy", "Fixed / broken", "d'", "Criterion", "Verdict", "Gated", "Passes"]
+    return Table("Changes from greedy (Gated is a share of steps; Passes are per answer)", headers, rows)
+
+
+def dominance_table(effects: Sequence[DecoderEffect]) -> Table:
+    """It is measured before any contrast, so one decoder per model tells it all."""
+    measured = {(e.model, e.slice): e.dominance for e in effects if e.dominance and e.slice in (ALL, *CONDITIONS)}
+    modalities = ["language", "video", "audio"]
+    rows = [
+        [plain(f"{model}, {name}"), *(percent(own.get(m)) for m in modalities)]
+        for (model, name), own in measured.items()
+    ]
+    return Table("Dominance at the first token: shares of attention per token", ["Model and slice", *modalities], rows)
+
+
+def write_cost_figure(path: Path, effects: Sequence[DecoderEffect]) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((8.5, 4.5), layout="constrained")
+    axes = figure.add_subplot(xlabel="Forward passes per token", ylabel="Change in accuracy from greedy (points)")
+    axes.axhline(0, color="black", lw=0.5)
+    axes.plot(1, 0, "ks", label="greedy")
+    for effect in _widest(effects):
+        change = effect.changes["accuracy"]
+        value, low, high = (100 * (number or 0) for number in (change.value, change.low, change.high))
+        label = _name(effect).replace("$", r"\$")
+        axes.errorbar(effect.passes_per_token, value, [[value - low], [high - value]], fmt="o", label=label)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False)
+    with replacing(path) as scratch:
+        figure.savefig(scratch, format="png", dpi=130)
+
+
+def _widest(effects: Sequence[DecoderEffect]) -> list[DecoderEffect]:
+    """Each run's first slice, which is `all` unless the run was narrowed."""
+    return list({(effect.model, effect.decoder): effect for effect in reversed(effects)}.values())[::-1]
+
+
+def _name(effect: DecoderEffect) -> str:
+    return plain(f"{effect.model} ({effect.decoder})" + ("" if effect.slice == ALL else f", {effect.slice}"))

@@ -1,0 +1,57 @@
+"""Audio-visual contrastive decoding (Jung et al., 2025), with the masking of its released code."""
+
+from collections.abc import Callable, Sequence
+
+from avconflict.models.decoding import formulas
+from avconflict.models.decoding.passes import MaskedPass, Pass
+from avconflict.models.decoding.step import Choice, Step
+from avconflict.models.tokens import Modality
+
+# In the order in which ties for dominance are broken.
+MODALITIES = {"language": Modality.TEXT, "video": Modality.VIDEO, "audio": Modality.AUDIO}
+SINGLE_BRANCHES = {"eq2-video": ["video"], "eq2-audio": ["audio"], "eq2-both": ["video", "audio"]}
+
+
+def measure(step: Step, share: float) -> tuple[dict[str, float], float]:
+    """Each modality's dominance, and the masking threshold."""
+    if (step.clean, share) not in step.memory:
+        attention, layers = step.passes.attention(step.clean), len(step.family.layers)
+        spans = {name: step.clean.span(modality) for name, modality in MODALITIES.items()}
+        scores = {name: formulas.dominance(attention, span, layers) for name, span in spans.items() if span.any()}
+        step.memory[step.clean, share] = scores, formulas.masking_threshold(attention, share, layers)
+    measured: tuple[dict[str, float], float] = step.memory[step.clean, share]
+    return measured
+
+
+def choose(step: Step) -> Choice:
+    settings = step.settings
+    scores, threshold = measure(step, settings["share"])
+    strongest = max(scores, key=lambda name: scores[name])
+    if not step.answer.tokens:
+        shares = {name: round(score / sum(scores.values()), 2) for name, score in scores.items()}
+        step.answer.decoding |= {"dominant": strongest, "dominance": shares}
+    if step.is_settled():
+        return Choice(lambda: step.logits)
+
+    def masked(names: Sequence[str]) -> MaskedPass:
+        return MaskedPass(step.clean, frozenset(MODALITIES[name] for name in names), threshold)
+
+    if names := SINGLE_BRANCHES.get(settings["form"]):
+        alpha = sum(settings[f"alpha_{name[0]}"] for name in names) / len(names)
+        return Choice(lambda branch: step.cut(formulas.contrast(step.logits, branch, alpha)), [masked(names)])
+    dominant = strongest if settings["dominant"] == "adaptive" else settings["dominant"]
+    # When a sense dominates, language is masked in its place, and takes its alpha.
+    weaker = {sense: "language" if sense == dominant else sense for sense in ("video", "audio") if sense in scores}
+    return combine_senses(step, list(weaker.values()), masked)
+
+
+def combine_senses(step: Step, weaker: Sequence[str], distort: Callable[[Sequence[str]], Pass | MaskedPass]) -> Choice:
+    """Eq. 10 or 11 over the two weaker modalities, or Eq. 2 where a model that cannot hear leaves only one."""
+    full, alpha_v, alpha_a = step.logits, step.settings["alpha_v"], step.settings["alpha_a"]
+    if len(weaker) == 1:
+        return Choice(lambda branch: step.cut(formulas.contrast(full, branch, alpha_v)), [distort(weaker)])
+    branches = [distort(weaker[:1]), distort(weaker[1:]), distort(weaker)]
+    if step.settings.get("form") == "eq11":
+        alpha = (alpha_v + alpha_a) / 2
+        return Choice(lambda v, a, both: step.cut(formulas.contrast_with_each(full, v, a, both, alpha)), branches)
+    return Choice(lambda v, a, both: step.cut(formulas.trimodal(full, v, a, both, alpha_v, alpha_a)), branches)

@@ -1,0 +1,138 @@
+"""Forward passes for generation. Equal ones run once, whichever question or decoder asks for them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from avconflict.models.attention import PREFIX, ClipAttention
+from avconflict.models.family import Family
+from avconflict.models.packing import batched
+from avconflict.models.tokens import Modality, Tokens, join
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The next token's logits after a prefix and some text."""
+
+    prefix: Tokens
+    ids: tuple[int, ...]
+
+    def span(self, modality: Modality) -> Tensor:
+        """Over all positions. Text means what follows the media: the system prompt belongs to no modality."""
+        is_text = modality == Modality.TEXT
+        in_prefix = (self.prefix.modality == modality) & (not is_text)
+        return torch.cat([in_prefix, torch.full((len(self.ids),), is_text)])
+
+
+@dataclass(frozen=True)
+class MaskedPass:
+    """A pass run again, silencing the tokens of some modalities that the last position attends to most."""
+
+    clean: Pass
+    modalities: frozenset[Modality]
+    threshold: float
+
+    @property
+    def maskable(self) -> Tensor:
+        return torch.stack([self.clean.span(modality) for modality in self.modalities]).any(0)
+
+
+class _Masking(ClipAttention):
+    """Zeroes a head's output at each maskable position that the last position attends to above the threshold."""
+
+    maskable: Tensor
+    threshold: float
+
+    def _on_watched(self, output: Tensor, attention: Tensor) -> Tensor:
+        silenced = (attention[:, 0] > self.threshold) & self.maskable.to(attention.device)
+        return output.masked_fill(silenced[None, :, -self.width :, None], 0)
+
+
+@dataclass
+class _Row:
+    """One clip's share of a packed row, and where in it the logits are read."""
+
+    tokens: Tokens
+    attention: ClipAttention
+    reads: dict[Pass | MaskedPass, int]
+
+
+class Passes:
+    def __init__(self, family: Family, *, watch: bool) -> None:
+        """With `watch`, `attention` can say where a pass's last position looked."""
+        self._family = family
+        self._all_but_last = len(family.layers) - 1
+        self._watched_layers = self._all_but_last if watch else 0
+        self._attentions: dict[Tokens, ClipAttention] = {}
+        self._segments: dict[Pass, int] = {}
+
+    def run(self, wanted: Iterable[Pass | MaskedPass]) -> dict[Pass | MaskedPass, Tensor]:
+        """A pass continues from the longest earlier one that it extends. A masked one must follow its clean one."""
+        logits: dict[Pass | MaskedPass, Tensor] = {}
+        for rows in batched(self._rows(list(dict.fromkeys(wanted))), lambda row: len(row.tokens), self._family.device):
+            reads, offset = {}, 0
+            for row in rows:
+                reads |= {one: offset + index for one, index in row.reads.items()}
+                offset += len(row.tokens)
+            tokens, attentions = join([row.tokens for row in rows]), [row.attention for row in rows]
+            states = self._family.hidden_states(tokens, attentions, list(reads.values()))
+            logits |= zip(reads, self._family.logits(states), strict=True)
+        return logits
+
+    def attention(self, clean: Pass) -> Tensor:
+        """[heads, positions], summed over all layers but the last. Valid until its prefix is run again."""
+        return self._attentions[clean.prefix].watched(self._segments[clean]).cpu()
+
+    def _rows(self, wanted: Sequence[Pass | MaskedPass]) -> Iterator[_Row]:
+        by_prefix = defaultdict(list)
+        for one in wanted:
+            if isinstance(one, Pass):
+                by_prefix[one.prefix].append(one)
+        yield from (self._continue(prefix, passes) for prefix, passes in by_prefix.items())
+        yield from (self._mask(one) for one in wanted if isinstance(one, MaskedPass))
+
+    def _continue(self, prefix: Tokens, passes: Sequence[Pass]) -> _Row:
+        starts = [self._known_part(one) for one in passes]
+        steps = [(parent, len(one.ids) - known) for one, (parent, known) in zip(passes, starts, strict=True)]
+        is_new = prefix not in self._attentions
+        if is_new:
+            lengths, blocks = [length for _, length in steps], self._family.blocks(prefix)
+            self._attentions[prefix] = ClipAttention(len(prefix), lengths, cache=True, blocks=blocks)
+            self._attentions[prefix].watched_layers = self._watched_layers
+        else:
+            self._attentions[prefix].advance(steps)
+        self._segments |= zip(passes, self._attentions[prefix].new_segments, strict=True)
+
+        ids: list[int] = []
+        positions: list[int] = []
+        reads: dict[Pass | MaskedPass, int] = {}
+        first = prefix.next_position
+        for one, (_, known) in zip(passes, starts, strict=True):
+            ids += one.ids[known:]
+            positions += range(first + known, first + len(one.ids))
+            reads[one] = len(prefix) * is_new + len(ids) - 1
+        text = self._family.text(ids, positions)
+        return _Row(join([prefix, text]) if is_new else text, self._attentions[prefix], reads)
+
+    def _known_part(self, one: Pass) -> tuple[int, int]:
+        """The segment that it continues, and how many of its ids that covers."""
+        lengths = range(len(one.ids) - 1, 0, -1) if one.prefix in self._attentions else ()
+        for length in lengths:
+            if (segment := self._segments.get(Pass(one.prefix, one.ids[:length]))) is not None:
+                return segment, length
+        return PREFIX, 0
+
+    def _mask(self, masked: MaskedPass) -> _Row:
+        """The mask depends on the last position, so only what lies before the first maskable token can be reused."""
+        prefix, ids, maskable = masked.clean.prefix, masked.clean.ids, masked.maskable
+        start = int(maskable.nonzero()[0])
+        attention = _Masking(len(prefix), [len(ids)], cache=False, blocks=self._family.blocks(prefix))
+        attention.resume(self._attentions[prefix], start)
+        attention.maskable, attention.threshold = maskable, masked.threshold
+        attention.watched_layers = self._all_but_last
+        text = self._family.text(ids, range(prefix.next_position, prefix.next_position + len(ids)))
+        tokens = join([prefix[start:], text])
+        return _Row(tokens, attention, {masked: len(tokens) - 1})

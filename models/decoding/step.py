@@ -1,0 +1,63 @@
+"""What a decoder is given at each step, and what it gives back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from avconflict.harness.decoders import Decoder
+from avconflict.harness.jobs import Answer
+from avconflict.models.decoding.formulas import entropy, plausible
+from avconflict.models.decoding.passes import MaskedPass, Pass, Passes
+from avconflict.models.family import Family
+from avconflict.models.tokens import Modality, Tokens
+
+
+@dataclass(frozen=True)
+class Query:
+    ids: list[int]
+    max_new_tokens: int
+    decoder: Decoder = field(default_factory=Decoder)
+    reworded: Callable[[str], list[int]] | None = None
+    """The ids of a template, with the question in place of `{}`."""
+    noised: Callable[[frozenset[Modality], int], Tokens] | None = None
+    """The prefix with noise on these senses, drawn for this question and a seed. Equal calls give the same object."""
+
+
+@dataclass
+class Step:
+    family: Family
+    passes: Passes
+    query: Query
+    answer: Answer
+    """So far."""
+    clean: Pass
+    logits: Tensor
+    memory: dict[Any, Any]
+    """Lasts for the whole batch, and is shared by its decoders."""
+    needs_scores: bool
+    """The combined logits are wanted even where they cannot change the token."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.query.decoder.settings
+
+    def is_settled(self) -> bool:
+        """No extra pass is needed: the entropy gate skips the step, or only one token is plausible."""
+        if entropy(self.logits) < self.settings.get("tau", 0):
+            self.answer.decoding["gated"] += 1
+            return True
+        return not self.needs_scores and int(plausible(self.logits, self.settings["beta"]).sum()) == 1
+
+    def cut(self, combined: Tensor) -> Tensor:
+        return combined.where(plausible(self.logits, self.settings["beta"]), -torch.inf)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The logits to take the best token of, as a function of those of some further passes."""
+
+    combine: Callable[..., Tensor]
+    branches: Sequence[Pass | MaskedPass] = ()

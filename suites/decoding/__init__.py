@@ -1,0 +1,1 @@
+"""Do contrastive decoders help, and do they still answer as they did?"""

@@ -1,0 +1,22 @@
+from dataclasses import replace
+
+import pytest
+from scipy import stats
+from support.made_up import OTHER, dataset, question_rows, run
+
+from avconflict.harness.decoder_effects import decoder_effects
+
+
+def test_a_decoders_effect_by_hand():
+    data = dataset(question_rows(20))
+    greedy = run(data, lambda q: OTHER[q.label] if q.text == "Car heard?" else q.label)
+    other = run(data, lambda q: OTHER[q.label] if q.text == "Dog seen?" and q.video < "00005" else q.label)
+    tally = {"steps": 2, "gated": 1, "passes": 5, "dominance": {"language": 0.75, "video": 0.25}}
+    items = {key: replace(item, decoding=tally) for key, item in other.items.items()}
+    effect = next(decoder_effects([greedy, other.model_copy(update={"decoder": "avcd", "items": items})]))
+
+    assert (effect.slice, effect.fixed, effect.broken, effect.changes["accuracy"].value) == ("all", 20, 5, 0.15)
+    assert (effect.gated_share, effect.passes_per_answer, effect.dominance) == (0.5, 5, tally["dominance"])
+    before, after = stats.norm.ppf([0.99, 0.4]), stats.norm.ppf([0.9, 0.01])
+    assert effect.changes["d_prime"].value == pytest.approx((after - before) @ [1, -1], abs=1e-5)
+    assert 0.1 < effect.changes["accuracy"].low < 0.15 < effect.changes["accuracy"].high < 0.2
