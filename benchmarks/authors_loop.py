@@ -25,7 +25,7 @@ def authors_loop(family: VideoLlama2, questions: Questions) -> list[list[int]]:
     answers = []
     for path, prompt in questions:
         senses = family.senses(Clip(path), Inputs(), None)
-        features = {"video": _run_whole_tower(family, senses.pop("video").read())}
+        features = {"video": run_whole_tower(family, senses.pop("video").read())}
         features |= {name: sense.encode(sense.read()) for name, sense in senses.items()}
         output = family.model(inputs_embeds=_embeds(family, features, prompt), use_cache=True)
         tokens = [int(output.logits[0, -1].argmax())]
@@ -57,7 +57,7 @@ def stock_generate(family: ProjectedFamily, questions: Questions, variant: Path 
     return answers
 
 
-def _run_whole_tower(family: VideoLlama2, pixels: Tensor) -> Tensor:
+def run_whole_tower(family: VideoLlama2, pixels: Tensor) -> Tensor:
     tower = family.vision
     layers = tower.model(pixels.to(tower.model.device, tower.model.dtype), output_hidden_states=True).hidden_states
     return layers[tower.depth][:, -(tower.side**2) :]

@@ -1,7 +1,7 @@
 """Simulates the gate and the intervals at AVHBench's size: `python benchmarks/calibration.py [TRIALS]`."""
 
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -42,7 +42,7 @@ class Simulation:
         return ease + self.random.logistic(size=len(ease)) + np.where(self.truth_yes, 1.5, 0) > 0
 
     def gate_fails(self, accuracy_drop: float = 0, yes_shift: float = 0) -> set[str]:
-        """The metrics that fail between two runs that differ in a tenth of their answers, with these net changes."""
+        """The metrics that fail between two runs that differ in a tenth of their answers, with these expected changes."""
         old, count = self.model(), len(self.clips)
         # Flips cluster: some clips are unsteady, and half of all flips go the way of their clip.
         unsteadiness = self.random.gamma(2, size=self.clips.max() + 1)[self.clips]
@@ -53,12 +53,7 @@ class Simulation:
         differing = np.concatenate([self.random.choice(count, size, False, chance) for chance in chances])
         by_clip = self.random.random(self.clips.max() + 1)[self.clips[differing]]
         luck = np.where(self.random.random(len(differing)) < 0.5, by_clip, self.random.random(len(differing)))
-        if yes_shift:
-            breaks = ~self.truth_yes[differing]
-        elif accuracy_drop:
-            breaks = luck.argsort().argsort() < (len(differing) + accuracy_drop * count) / 2
-        else:
-            breaks = luck < 0.5
+        breaks = ~self.truth_yes[differing] if yes_shift else luck < (1 + accuracy_drop / DIFFERING) / 2
         new = old.copy()
         old[differing], new[differing] = breaks, ~breaks
         gate = Gate({item.id: item for item in self.items(old)}, by_slice(self.items(new)), Strictness.tolerance)
@@ -76,13 +71,15 @@ class Simulation:
             for cell, estimate in _estimates(population, slices or large).items()
             if _is_countable(cell[1], estimate)
         }
-        covered = Counter[tuple[str, str]]()
+        covered = defaultdict(list)
         for _ in range(trials):
             drawn = enumerate(self.random.integers(len(by_clip), size=len(by_clip)))
             sample = [replace(item, video=str(number)) for number, clip in drawn for item in by_clip[clip]]
             found = _estimates(sample, slices or large)
-            covered.update(cell for cell, value in truth.items() if found[cell].low <= value <= found[cell].high)
-        return {cell: covered[cell] / trials for cell in truth}
+            for cell, value in truth.items():
+                if found[cell].value is not None:
+                    covered[cell].append(found[cell].low <= value <= found[cell].high)
+        return {cell: float(np.mean(hits)) for cell, hits in covered.items()}
 
 
 def _estimates(items: list[Item], names: set[str]) -> dict[tuple[str, str], Estimate]:
@@ -108,8 +105,10 @@ def main(trials: int) -> None:
         failed = [simulation.gate_fails(**changes) for _ in range(trials)]
         print(f"{title}: {sum(wanted in f if wanted else bool(f) for f in failed)} of {trials}", flush=True)
     by_metric = defaultdict(list)
-    for (_, metric), share in simulation.coverage(trials).items():
+    for (name, metric), share in simulation.coverage(trials).items():
         by_metric[metric].append(share)
+        if not 0.93 <= share <= 0.97:
+            print(f"Outside 93% to 97%: {metric} on {name}, {share:.1%}")
     for metric, shares in by_metric.items():
         print(f"Coverage of {metric}: {min(shares):.1%} to {max(shares):.1%} over {len(shares)} slices")
 

@@ -42,7 +42,7 @@ class Dataset:
     """Every row of the file, in the order of their ids."""
     limit: int | None = None
     twins: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """Pairs that the file itself declares, each clip under the smaller id of its pair."""
+    """For each clip that the file itself pairs with others, one clip that stands for them all."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -80,9 +80,20 @@ def load_dataset(source: str, name: str | None = None, videos: Path | None = Non
     if videos is None or source == DEMO:
         videos = path.parent / "videos"
     rows = read_rows(path, [VIDEO, TEXT, LABEL])
-    pairs = [(row.required(VIDEO), twin) for row in rows if (twin := row.optional(TWIN))]
-    twins = {video: min(pair) for pair in pairs for video in pair}
-    return Dataset(name or (DEMO if source == DEMO else path.stem), path, videos, questions_from(rows), limit, twins)
+    return Dataset(
+        name or (DEMO if source == DEMO else path.stem), path, videos, questions_from(rows), limit, _twins(rows)
+    )
+
+
+def _twins(rows: list[Row]) -> dict[str, str]:
+    groups: dict[str, set[str]] = {}
+    for row in rows:
+        if twin := row.optional(TWIN):
+            smaller, larger = sorted((groups.setdefault(v, {v}) for v in (row.required(VIDEO), twin)), key=len)
+            if smaller is not larger:
+                larger |= smaller
+                groups |= dict.fromkeys(smaller, larger)
+    return {video: min(group) for video, group in groups.items()}
 
 
 def questions_from(rows: list[Row]) -> tuple[Question, ...]:

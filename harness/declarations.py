@@ -25,7 +25,7 @@ VALUES = {
     "questions": ("N", "Mechanism: the size of the label-balanced sample. Default: 100"),
     "layers": ("FIRST-LAST", "Mechanism: the layers whose heads are audited. Default: the upper half"),
     "positions": ("WHICH", "Mechanism: ablate at all positions (default), or only at the text after the media"),
-    "screen": ("N", "Mechanism: ablate only the N heads that gradients rank first. Default: all, but 24 for built-ins"),
+    "screen": ("N", "Mechanism: ablate only the N heads that gradients rank first. Default: all, but 18 for built-ins"),
     "intervene-layers": ("FIRST-LAST", "Mechanism: where to steer and damp. Default: as 20-24 is of 28"),
     "strengths": ("LIST", "Mechanism: how hard to steer, each way, and to damp. Default: 0.5,1"),
     "artifacts": ("DIR", "Write the figures, and any fitted interventions, here"),

@@ -18,6 +18,7 @@ class DecoderEffect:
     model: str
     dataset: str
     decoder: str
+    hears: bool
     slice: str
     changes: dict[str, Estimate]
     fixed: int
@@ -46,6 +47,7 @@ def _effect(run: Run, name: str, before: Sequence[Item]) -> DecoderEffect:
         model=run.model,
         dataset=run.dataset,
         decoder=run.decoder,
+        hears=run.provenance.get("hears", True),
         slice=name,
         changes=score_change(before, after, COMPARED),
         fixed=moves.count(1),

@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +19,7 @@ from avconflict.harness.devices import choose_dtype, place_replicas
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import External
 from avconflict.harness.files import digest
+from avconflict.harness.interventions import read_intervention
 from avconflict.harness.jobs import ENGINE_VERSION, Work
 from avconflict.harness.media.check import CheckedClip, check_media
 from avconflict.harness.pool import Pool
@@ -90,6 +91,10 @@ class Inference:
         if description := self._descriptions.get(checkpoint.base):
             return description.provenance(self._inputs, self._kind, self.digests) | {"engine": ENGINE_VERSION}
         self.digests = self._store.file_digests(checkpoint.files) | self.digests
+        if checkpoint.intervention:
+            weights = replace(checkpoint, intervention=None).fingerprint(self.digests)
+            if read_intervention(checkpoint.intervention).weights != weights:
+                raise InputError(f"{checkpoint.intervention}: its model's weights have changed since it was fitted")
         return {
             "family": checkpoint.base.family,
             "weights": checkpoint.fingerprint(self.digests),

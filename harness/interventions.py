@@ -30,6 +30,8 @@ class Intervention:
 class SavedIntervention(BaseModel):
     model: str
     """The model that it goes on: a built-in name, a hub id or a folder."""
+    weights: str
+    """That model's fingerprint when this was fitted."""
     kind: Kind
     strength: FiniteFloat
     layers: list[NonNegativeInt]

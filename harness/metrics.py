@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -111,7 +110,7 @@ def score_change(before: Sequence[Item], after: Sequence[Item], names: Sequence[
 
     def change(formula: Formula) -> Formula:
         def difference(c: Confusion, share: Observed) -> tuple[Floats, Floats]:
-            (old, _), (new, n) = (formula(Confusion(c.cells[..., side, :, :, :]), copy(share)) for side in (0, 1))
+            (old, _), (new, n) = (formula(Confusion(c.cells[..., side, :, :, :]), share) for side in (0, 1))
             return new - old, n
 
         return difference

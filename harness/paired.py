@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from avconflict.harness.items import Item
 from avconflict.harness.reading import NO, YES
-from avconflict.harness.resampling import interval, resample, sign_flip_tails
+from avconflict.harness.resampling import chance_flips, interval, resample, sign_flip_tails
 from avconflict.harness.tally import Floats, clip_numbers
 
 Flags = NDArray[np.bool_]
@@ -84,9 +84,9 @@ class PairedChange:
 
     def interval(self) -> tuple[float, float]:
         if not self.moves.any():
-            return 0.0, 0.0
+            return interval(0, chance_flips() / self.n) if self.n else (0.0, 0.0)
         totals = resample(np.stack([self._by_clip(self.moves * self._weights), self._by_clip(self._weights)], axis=1))
-        return interval(self.change, totals[:, 0] / totals[:, 1])
+        return interval(self.change, (totals[:, 0] + chance_flips()) / totals[:, 1])
 
     def detectable_drop(self, level: float) -> float | None:
         """The smallest drop, spread over separate clips, that a test at `level` would catch four times in five."""

@@ -35,6 +35,13 @@ def half_clips(draw: int) -> Floats:
     return np.random.default_rng([SEED, 1, draw]).standard_gamma(0.5, (2, RESAMPLES))
 
 
+def chance_flips() -> Floats:
+    """[RESAMPLES] of half an answer fixed, less half an answer broken: without it, one flip would exclude zero."""
+    fixed, broken = half_clips(0)
+    flips: Floats = fixed - broken
+    return flips
+
+
 def interval(value: float, resampled: Floats) -> tuple[float, float]:
     """Percentiles, widened where needed to hold the value: at 0% or 100% every resample is on one side."""
     low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])

@@ -6,7 +6,7 @@ else in a transformer works token by token, so the stock layers run on the packe
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any, Self, cast
 
 import torch
@@ -99,9 +99,9 @@ class ClipAttention:
     def attend(
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
-        """All are [1, heads, tokens, head size]."""
+        """All are [copies, heads, tokens, head size]."""
         if layer in self._past:
-            old_key, old_value = self._past[layer]
+            old_key, old_value = (past.expand(len(key), -1, -1, -1) for past in self._past[layer])
             key, value = torch.cat([old_key, key], dim=2), torch.cat([old_value, value], dim=2)
         if self._keeps_past:
             self._past[layer] = key, value
@@ -151,11 +151,11 @@ class ClipAttention:
         self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         # Heads that share keys become extra query rows: fused kernels take a mask or grouped heads, not both.
-        _, heads, length, _ = query.shape
+        copies, heads, length, _ = query.shape
         group = heads // key.shape[1]
-        rows = query.reshape(1, key.shape[1], group * length, -1)
+        rows = query.reshape(copies, key.shape[1], group * length, -1)
         mask = self._question_mask(window, group, key.device)
-        return scaled_dot_product_attention(rows, key, value, mask, scale=scale).reshape(1, heads, length, -1)
+        return scaled_dot_product_attention(rows, key, value, mask, scale=scale).reshape(copies, heads, length, -1)
 
     def _question_mask(self, window: int | None, repeats: int, device: torch.device) -> Tensor:
         if (window, repeats, device) not in self._masks:
@@ -194,10 +194,14 @@ def packed_attention(
         unsupported.append("attention that is not causal")
     if unsupported:
         raise InputError(f"{type(module).__name__} uses {unsupported[0]}, which is not supported")
-    widths = [clip.width for clip in clips]
-    parts = zip(clips, *(states.split(widths, dim=2) for states in (query, key, value)), strict=True)
-    outputs = [clip.attend(module, q, k, v, scaling, sliding_window) for clip, q, k, v in parts]
-    return torch.cat([output.transpose(1, 2) for output in outputs], dim=1), None
+    # Copies of one clip, as probes lay them side by side, are a batch.
+    runs = [(clip, len(list(copies))) for clip, copies in groupby(clips)]
+    parts = (states[0].split([clip.width * copies for clip, copies in runs], dim=1) for states in (query, key, value))
+    outputs = []
+    for (clip, copies), *own in zip(runs, *parts, strict=True):
+        q, k, v = (states.unflatten(1, (copies, -1)).transpose(0, 1) for states in own)
+        outputs.append(clip.attend(module, q, k, v, scaling, sliding_window).transpose(1, 2).flatten(0, 1))
+    return torch.cat(outputs)[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, packed_attention)

@@ -170,12 +170,12 @@ class RunningJob:
         return self._features[key]
 
     def _generate(self, batch: Sequence[_Prompted]) -> None:
-        """Halves a batch that fails, for lack of memory or otherwise, until the clip to blame stands alone."""
+        """Halves a batch that fails, for lack of memory or otherwise, until the question to blame stands alone."""
         requests = [request for _, _, clip_requests in batch for request in clip_requests]
         try:
             replies = generate(self._family, [(prefix, queries) for prefix, queries, _ in batch], self._job.top)
         except Exception as error:
-            if len(batch) == 1:
+            if len(requests) == 1:
                 self._fail(requests, error)
                 return
         else:
@@ -183,8 +183,8 @@ class RunningJob:
             self._outcome.work.tokens_prefilled += sum(map(_length, batch))
             return
         # Outside the handler, whose traceback would keep the failed attempt's tensors alive.
-        self._generate(batch[: len(batch) // 2])
-        self._generate(batch[len(batch) // 2 :])
+        for half in _halves(batch):
+            self._generate(half)
 
     def _fail(self, requests: Sequence[Request], error: Exception) -> None:
         self._outcome.replies |= {request.key: describe(error) for request in requests}
@@ -193,6 +193,14 @@ class RunningJob:
 def _read(sense: Sense) -> Any:
     with time_limit(MEDIA_SECONDS):
         return sense.read()
+
+
+def _halves(batch: Sequence[_Prompted]) -> list[Sequence[_Prompted]]:
+    if len(batch) > 1:
+        return [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+    ((prefix, queries, requests),) = batch
+    middle = len(queries) // 2
+    return [[(prefix, queries[part], requests[part])] for part in (slice(middle), slice(middle, None))]
 
 
 def _length(prompted: _Prompted) -> int:

@@ -17,7 +17,7 @@ from avconflict.harness.questions import Question
 from avconflict.harness.resampling import benjamini_hochberg
 
 
-def effect(labels, on_yes, on_no):
+def effect(labels, on_yes, on_no, at_random=0):
     """Ablation pushes toward Yes by these amounts, given each truth. All gaps start just on the side of Yes."""
     sample = Sample([Question(str(n), str(n), "", "", label, "conflict") for n, label in enumerate(labels)])
     noise = np.random.default_rng(0).normal(0, 0.05, (2, len(labels)))
@@ -26,7 +26,7 @@ def effect(labels, on_yes, on_no):
         return [(0.2 + push, "Yes" if 0.2 + push > 0 else "No") for push in pushes]
 
     pushes = np.where(sample.signs > 0, on_yes, on_no) + noise[0]
-    return HeadEffect(sample, readings(noise[0] * 0), readings(pushes), readings(noise[1]))
+    return HeadEffect(sample, readings(noise[0] * 0), readings(pushes), readings(at_random * sample.signs + noise[1]))
 
 
 @pytest.mark.parametrize(
@@ -36,6 +36,7 @@ def effect(labels, on_yes, on_no):
         (-1, 0.5, "conflict resolution"),
         (1, 1, "bias only"),
         (-1, -0.4, "bias only"),
+        (1, 0, "bias only"),
         (0, 0, "none"),
     ],
 )
@@ -49,6 +50,11 @@ def test_on_a_nearly_all_no_sample_a_push_toward_no_is_bias(yes):
     head = effect(["Yes"] * yes + ["No"] * (100 - yes), -1, -1)
     assert head.fixes(head.ablated).mean() == pytest.approx((100 - 2 * yes) / 100)
     assert (head.paper_label, head.label(q_values([head], 392)[0])) == ("hallucination", "bias only")
+
+
+def test_a_head_that_does_less_than_a_random_ablation_is_not_named():
+    head = effect(["Yes", "No"] * 50, -0.1, 0.1, at_random=-0.5)
+    assert head.label(q_values([head], 1)[0]) == "none"
 
 
 def test_the_calibrated_audit_holds_its_false_alarm_rate_and_the_papers_rule_does_not():

@@ -41,6 +41,11 @@ def test_a_stated_condition_wins_over_the_matching_label():
     assert conditions == {("001", "conflict"), ("002", "agreement"), ("003", "unlabelled")}
 
 
+def test_clips_that_name_one_twin_are_one_group(tmp_path):
+    rows = [ROW | {"video_id": video, "twin": twin} for video, twin in ("bz", "cz", "de")]
+    assert load_dataset(str(write_json(tmp_path / "q.json", rows))).twins == dict(zip("bczde", "bbbdd", strict=True))
+
+
 def test_captions_are_in_no_slice():
     data = dataset([ROW, ROW | {"task": "AV Captioning", "label": "A dog barks."}])
     assert list(data.slices) == ["all", "conflict", "AV Matching", "AV Matching/conflict"]

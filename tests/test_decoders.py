@@ -6,6 +6,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from support.made_up import write_json
+from support.oracle import oracle_checkpoint
 from support.suite import DEMO_VIDEOS, command, suite
 from support.tiny_mini import write_tiny_mini
 from support.tiny_omni import write_qwen25_omni
@@ -225,3 +227,14 @@ def test_a_model_without_the_access_is_refused_before_any_work(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "video_llava"}))
     deaf = command(tmp_path, "ask", ".", CLIPS[0], "Dog?", "--decoder=mad")
     assert deaf.status == 2 and "cannot hear, which the decoder mad needs" in deaf.output
+
+
+def test_the_suite_runs_on_qwen_omni_and_videollama2_and_skips_mad_on_a_deaf_model(tmp_path, tmp_path_factory):
+    write_qwen25_omni(tmp_path / "omni")
+    write_video_llava(tmp_path / "deaf")
+    write_json(tmp_path / "one.json", [{"video_id": CLIPS[0].stem, "text": "Dog?", "label": "No"}])
+    models = [f"--av-model={model}" for model in ("omni", "deaf", oracle_checkpoint(tmp_path_factory))]
+    options = ["--av-data=one.json", f"--av-videos={DEMO_VIDEOS}", "--av-max-new-tokens=1", "--av-frames=2"]
+    finished = suite(tmp_path, *models, *options, "--av-update", name="decoding")
+    assert finished.status == 0 and len(finished.results["runs"]) == 14, finished.output
+    assert "deaf cannot hear, which mad needs" in finished.output and "deaf (cannot hear)" in finished.output

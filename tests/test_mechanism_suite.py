@@ -98,6 +98,11 @@ def test_a_saved_intervention_runs_in_the_conflict_suite_like_any_variant(first)
     assert (rates, finished.results["work"]["model_loads"]) == ([0.5, 1, 0], 1)
     assert "steer_1: it was trained on 24 of these 48 clips" in finished.output
 
+    saved = json.loads((first[0] / "out/planted/planted/damp_1/intervention.json").read_text())
+    write_json(first[0] / "out/planted/planted/damp_1/intervention.json", saved | {"weights": "older"})
+    stale = suite(first[0], "--av-data=planted.json", "--av-model=out/planted/planted/damp_1")
+    assert stale.status == 4 and "have changed since it was fitted" in stale.output
+
 
 def test_what_does_not_apply_is_skipped_with_the_reason(first, tmp_path):
     finished = suite(tmp_path, "--av-model=always-yes", name="mechanism")

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 from support.made_up import item
 
-from avconflict.harness.metrics import score, score_gaps
+from avconflict.harness.metrics import score, score_change, score_gaps
+from avconflict.harness.paired import Answers, PairedChange
 from avconflict.harness.resampling import holm, sign_flip_tails
 
 
@@ -87,6 +88,15 @@ def test_repeating_a_clips_question_does_not_narrow_the_interval():
     items = on_own_clips((60, "Yes", "Yes"), (40, "Yes", "No"))
     once, five_times = score(items)["accuracy"], score(items * 5)["accuracy"]
     assert (five_times.low, five_times.high) == pytest.approx((once.low, once.high), abs=1e-3)
+
+
+def test_one_flipped_answer_is_no_evidence_of_a_change():
+    before = on_own_clips((50, "Yes", "Yes"), (50, "No", "No"))
+    after = on_own_clips((1, "Yes", "No"), (49, "Yes", "Yes"), (50, "No", "No"))
+    for change in score_change(before, after, ["accuracy", "d_prime", "criterion"]).values():
+        assert change.low < 0 < change.high
+    low, high = PairedChange("accuracy", Answers(before), Answers(after)).interval()
+    assert low < -0.01 < 0 < high
 
 
 ANSWERS = st.sampled_from(["Yes", "No", "yes.", "Hm"])

@@ -115,7 +115,7 @@ def test_the_last_layers_lens_is_the_models_logits(causal):
     subject, count = causal, len(causal.family.layers)
     trace = subject.trace(FIRST, PROMPTS, [("output", layer) for layer in range(count)])
     for question, prompt in enumerate(PROMPTS):
-        torch.testing.assert_close(lens.lens_logits(trace, question)[-1], naive(subject, prompt), atol=1e-4, rtol=0)
+        torch.testing.assert_close(lens.lens_logits(trace)[question, -1], naive(subject, prompt), atol=1e-4, rtol=0)
 
 
 def test_patching_equals_a_naive_hook(causal):

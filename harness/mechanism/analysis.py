@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from avconflict.harness.errors import InputError
 from avconflict.harness.metrics import UNDEFINED, Estimate
-from avconflict.harness.resampling import interval, resample
+from avconflict.harness.resampling import chance_flips, interval, resample
 from avconflict.harness.settings import Strictness
 
 DECIMALS = 4
@@ -19,8 +19,8 @@ TOLERANCES = {
     "lens": {"snap_layer": 0.5},
     "survival": {"corrected": 0.05},
     "heads": {"delta": 0.01, "logit_delta": 0.05},
-    "patching": {"recovered": 0.05},
-    "interventions": {"d_prime_change": 0.1, "criterion_change": 0.1},
+    "patching": {"logit_gap": 0.5, "recovered": 0.05},
+    "interventions": {"accuracy_change": 0.02, "d_prime_change": 0.1, "criterion_change": 0.1},
 }
 ROUNDING = 1e-3
 
@@ -83,7 +83,7 @@ def drifts(old: Analysis, new: Analysis, strictness: Strictness) -> list[Drift]:
 
 def _gated(old: Analysis, new: Analysis) -> Iterator[Drift]:
     rows = old.metrics.keys() & new.metrics.keys()
-    if new.analysis == "heads":
+    if new.analysis == "heads" and old.calibrated_heads:
         rows = {*old.calibrated_heads, *(rows & {*new.calibrated_heads})}
     for row, estimates in old.metrics.items():
         for metric in TOLERANCES[new.analysis] if row in rows else ():
@@ -100,21 +100,26 @@ def _has_moved(drift: Drift, tolerance: float, strictness: Strictness) -> bool:
     return not old.low <= value <= old.high and abs(value - old.value) > tolerance * strictness.tolerance + 1e-9
 
 
-def clip_ratio(tops: ArrayLike, bottoms: ArrayLike, clips: Sequence[str]) -> Estimate:
-    """The sum of `tops` over that of `bottoms`, one of each per question, with an interval over clips."""
+def clip_ratio(tops: ArrayLike, bottoms: ArrayLike, clips: Sequence[str], *, flips: bool = False) -> Estimate:
+    """The sum of `tops` over that of `bottoms`, one of each per question, with an interval over clips.
+
+    `flips` says that the tops count flipped answers.
+    """
     numbers = np.unique(clips, return_inverse=True)[1]
     per_clip = np.stack([np.bincount(numbers, np.asarray(values, float)) for values in (tops, bottoms)], 1, dtype=float)
     top, bottom = per_clip.sum(0)
     if not bottom:
         return UNDEFINED
     totals = resample(per_clip)
-    low, high = interval(top / bottom, totals[:, 0] / totals[:, 1])
+    low, high = interval(top / bottom, (totals[:, 0] + flips * chance_flips()) / totals[:, 1])
     return Estimate(rounded(top / bottom), rounded(low), rounded(high), int(np.count_nonzero(bottoms)))
 
 
-def clip_mean(values: ArrayLike, clips: Sequence[str], weights: ArrayLike | None = None) -> Estimate:
+def clip_mean(
+    values: ArrayLike, clips: Sequence[str], weights: ArrayLike | None = None, *, flips: bool = False
+) -> Estimate:
     weights = np.ones(len(clips)) if weights is None else np.asarray(weights, float)
-    return clip_ratio(np.asarray(values, float) * weights, weights, clips)
+    return clip_ratio(np.asarray(values, float) * weights, weights, clips, flips=flips)
 
 
 def rounded(value: float) -> float:

@@ -105,8 +105,14 @@ class HeadEffect:
 
     @cached_property
     def p_values(self) -> tuple[float, float]:
-        """Of an effect toward or away from the truth, and of one toward Yes or No."""
-        return self.sample.p_value(self.beyond_random * self.sample.signs), self.sample.p_value(self.beyond_random)
+        """Of an effect toward or away from the truth, and of one toward Yes or No, each larger than a random one's."""
+
+        def beyond(toward: Floats | float) -> float:
+            real, excess = self.push(self.ablated) * toward, self.beyond_random * toward
+            agree = (real @ self.sample.weights) * (excess @ self.sample.weights) > 0
+            return self.sample.p_value(excess) if agree else 1.0
+
+        return beyond(self.sample.signs), beyond(1.0)
 
     @property
     def p(self) -> float:
@@ -122,8 +128,9 @@ class HeadEffect:
         toward_truth, toward_yes = push * self.sample.signs @ weights, push @ weights
         if q > FALSE_DISCOVERY_RATE or max(abs(toward_truth), abs(toward_yes)) < SMALLEST_EFFECT:
             return NONE
-        # Only a head that helps, or harms, on both labels does more than lean. With one label, none can show that.
-        if abs(toward_truth) <= abs(toward_yes) + 1e-12 or 2 * self.p_values[0] > FALSE_DISCOVERY_RATE:
+        # Only a head that is shown to help, or to harm, on each label does more than lean.
+        on_each = [self.sample.p_value(push * (self.sample.signs == sign)) for sign in (1, -1)]
+        if abs(toward_truth) <= abs(toward_yes) or max(2 * self.p_values[0], *on_each) > FALSE_DISCOVERY_RATE:
             return BIAS
         return HALLUCINATION if toward_truth > 0 else RESOLUTION
 
@@ -134,10 +141,8 @@ def q_values(effects: Sequence[HeadEffect], candidates: int) -> list[float]:
 
 
 def screen_scores(sample: Sample, pushes: Floats) -> Floats:
-    """From estimates of [questions, ...] toward Yes, the larger of the two effects that earn a head a label."""
-    toward = np.tensordot(np.stack([sample.weights * sample.signs, sample.weights]), pushes, axes=1)
-    scores: Floats = np.abs(toward).max(0)
-    return scores
+    """The mean size of the estimates, [questions, ...]. Their signs cancel where the exact effects add up."""
+    return np.tensordot(sample.weights, np.abs(pushes), axes=1)
 
 
 def add_heads(
@@ -167,10 +172,10 @@ def _estimates(effect: HeadEffect) -> dict[str, Estimate]:
     clips, is_yes = sample.clips, sample.signs > 0
     fixes, margin = effect.fixes(effect.ablated), effect.push(effect.ablated) * sample.signs
     return {
-        "delta": clip_mean(fixes, clips),
-        "delta_gt_yes": clip_mean(fixes, clips, is_yes),
-        "delta_gt_no": clip_mean(fixes, clips, ~is_yes),
-        "null_delta": clip_mean(effect.fixes(effect.random), clips),
+        "delta": clip_mean(fixes, clips, flips=True),
+        "delta_gt_yes": clip_mean(fixes, clips, is_yes, flips=True),
+        "delta_gt_no": clip_mean(fixes, clips, ~is_yes, flips=True),
+        "null_delta": clip_mean(effect.fixes(effect.random), clips, flips=True),
         "logit_delta": clip_mean(margin, clips),
         "logit_delta_gt_yes": clip_mean(margin, clips, is_yes),
         "logit_delta_gt_no": clip_mean(margin, clips, ~is_yes),

@@ -55,7 +55,7 @@ def add_interventions(
 
 def verdict(d_prime: Estimate, criterion: Estimate) -> str:
     if d_prime.low is None or d_prime.high is None or criterion.low is None or criterion.high is None:
-        return "too few answers parse"
+        return "needs parsed answers to both labels"
     if not d_prime.low <= 0 <= d_prime.high:
         return "d' rose" if d_prime.low > 0 else "d' fell"
     return "no clear effect" if criterion.low <= 0 <= criterion.high else "only the criterion moved"

@@ -36,7 +36,7 @@ def heads_figure(audit: Analysis) -> Figure:
                 axes.errorbar(places, value, errors, fmt="o", ms=4, lw=1, color=colour, label=f"{label} ({len(names)})")
         axes.axhline(0, color="black", lw=0.5)
         axes.set(title=title, ylabel=unit)
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
     return figure
 
 
@@ -66,6 +66,7 @@ def head_map(audit: Analysis) -> Figure:
 def lens_figure(lenses: Sequence[Analysis]) -> Figure:
     """Figure 3: the probability of the final answer's token by layer, and where answers snap."""
     figure, (curves, snaps) = _figure(f"Logit lens on {lenses[0].dataset}", 2)
+    snaps.sharex(curves)
     for index, lens in enumerate(lenses):
         facts, mean = lens.facts[ALL], lens.metrics[ALL]["snap_layer"].value
         curves.plot(facts["p_answer"], label=_literal(f"{lens.model} (snap {mean:.1f} ± {facts['snap_layer_sd']:.1f})"))

@@ -23,9 +23,15 @@ def balanced_sample(questions: Sequence[Question], size: int) -> list[Question]:
     sample = []
     for _ in range(min(size // len(pools), *map(len, pools))):
         for pool in pools:
-            sample.append(pool.pop(min(range(len(pool)), key=lambda index: taken[pool[index].video])))
+            sample.append(pool.pop(_least_taken(pool, taken)))
             taken[sample[-1].video] += 1
     return sorted(sample, key=lambda question: question.id)
+
+
+def _least_taken(pool: Sequence[Question], taken: Counter[str]) -> int:
+    unused = (index for index, question in enumerate(pool) if not taken[question.video])
+    index = next(unused, None)
+    return min(range(len(pool)), key=lambda index: taken[pool[index].video]) if index is None else index
 
 
 def split_by_picture(questions: Sequence[Question], pictures: Mapping[str, str]) -> list[list[Question]]:

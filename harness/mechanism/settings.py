@@ -8,7 +8,7 @@ from avconflict.harness.errors import InputError
 
 ANALYSES = ("lens", "survival", "heads", "patching", "interventions")
 CHEAP_ANALYSES = ("lens", "survival")
-DEFAULT_SCREEN = 24
+DEFAULT_SCREEN = 18
 # The paper proposes layers 20 to 24 of 28.
 INTERVENTION_SPAN = 20 / 28, 25 / 28
 

@@ -30,7 +30,7 @@ from avconflict.harness.variants import clip_mark
 
 PATCHED_HEADS = 8
 # Patching runs about twice per layer for each pair, so it takes one pair for this many questions of the sample.
-QUESTIONS_PER_PAIR = 8
+QUESTIONS_PER_PAIR = 12
 
 
 class NotApplicable(InputError):
@@ -55,26 +55,26 @@ class Study:
         self._pictures = found | {video: found[twin] for video, twin in dataset.twins.items() if twin in found}
 
     def lens(self) -> Analysis:
-        analysis = self._blank("lens", self._questions)
+        analysis = self._blank("lens", self._sample)
         add_lens(analysis, self.lens_by_question())
         return analysis
 
     def lens_by_question(self) -> dict[Question, dict[str, Any]]:
         """Per layer: `p_yes`, `p_no`, `p_answer`, `gap`, `top` and `top_text`."""
         lenses = [lens for result in self._lens_results for lens in result["questions"]]
-        return dict(zip(self._questions, lenses, strict=True))
+        return dict(zip(self._sample, lenses, strict=True))
 
     def survival(self) -> Analysis:
         if not self._checkpoint.base.hears:
             raise NotApplicable(f"{self._model.name} cannot hear, so it has no audio tokens")
-        analysis = self._blank("survival", self._questions)
-        videos = samples.by_clip(self._questions)
+        analysis = self._blank("survival", self._sample)
+        videos = samples.by_clip(self._sample)
         add_survival(analysis, {v: result["survival"] for v, result in zip(videos, self._lens_results, strict=True)})
         return analysis
 
     def heads(self, also: Iterable[str] = ()) -> Analysis:
         """`also` names heads to measure even if the screen leaves them out."""
-        sample = Sample(samples.balanced_sample(self._questions, self._settings.questions))
+        sample = Sample(self._sample)
         layers = self._settings.audited_layers(self._shape["layers"])
         heads = [(layer, head) for layer in layers for head in range(self._shape["heads"])]
         scope = {"layers": layers, "text_only": self._settings.positions == "text"}
@@ -140,21 +140,34 @@ class Study:
         layers, fitted_on, _, arrays = self._fitted
         marks = sorted({clip_mark(self._prober.digests[clip.path]) for clip in self._clips(fitted_on)})
         fitted = {name: decode_array(arrays[name]).tolist() for name in ("centres", "directions")}
+        weights = self._checkpoint.fingerprint(self._prober.digests)
         folders = [Path(folder) / name.replace(" ", "_") for name in self._trials]
         for path, (kind, strength) in zip(folders, self._trials.values(), strict=True):
             saved = SavedIntervention(
-                model=self._model.source, kind=kind, strength=strength, layers=layers, trained_on=marks, **fitted
+                model=self._model.source,
+                weights=weights,
+                kind=kind,
+                strength=strength,
+                layers=layers,
+                trained_on=marks,
+                **fitted,
             )
             write_intervention(path, saved)
         return folders
 
     @cached_property
+    def _sample(self) -> list[Question]:
+        return samples.balanced_sample(self._questions, self._settings.questions)
+
+    @cached_property
     def _shape(self) -> Mapping[str, int]:
-        return dict(self._probe([Probe("shape")], "Loading")[0])
+        (shape,) = self._probe([Probe("shape")], "Loading")
+        self._settings.intervened_layers(shape["layers"])  # A bad range should not wait for the end of an audit.
+        return dict(shape)
 
     @cached_property
     def _lens_results(self) -> list[dict[str, Any]]:
-        return self._probe([Probe("lens", (clip,)) for clip in self._clips(self._questions)], "Lens")
+        return self._probe([Probe("lens", (clip,)) for clip in self._clips(self._sample)], "Lens")
 
     @cached_property
     def _trials(self) -> dict[str, tuple[Kind, float]]:
@@ -169,7 +182,7 @@ class Study:
         halves = samples.split_by_picture(self._questions, self._pictures)
         if min(map(len, halves)) < 2:
             raise NotApplicable(f"{self._dataset.name} has too few clips to fit on some and score others")
-        fitted_on, scored = (samples.balanced_sample(half, self._settings.questions) for half in halves)
+        fitted_on, scored = (samples.balanced_sample(half, max(2, self._settings.questions // 2)) for half in halves)
         layers = self._settings.intervened_layers(self._shape["layers"])
         (arrays,) = self._probe([Probe("directions", tuple(self._clips(fitted_on)), {"layers": layers})], "Fitting")
         directions = decode_array(arrays["directions"])

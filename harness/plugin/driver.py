@@ -27,6 +27,10 @@ from avconflict.harness.report.text import plain
 from avconflict.harness.result_files import Result, write_results
 
 
+def _dataset(judged: Judged) -> str:
+    return judged.key[0]
+
+
 class Driver:
     def __init__(self, options: Options, tests: Sequence[PlannedTest]) -> None:
         self._options, self._work = options, Work()
@@ -57,6 +61,12 @@ class Driver:
             for model in options.models
             for decoder, names in slices[dataset.name, model.name].items()
         ]
+        if options.decoders_are_default:
+            deaf = [need for need in needs if need.decoder.needs_hearing and not need.model.checkpoint().base.hears]
+            for need in deaf:
+                needs.remove(need)
+                key = need.dataset.name, need.model.name, str(need.decoder)
+                yield Judged(key=key, skipped=f"{need.model.name} cannot hear, which {need.decoder} needs")
         runs, work = evaluate(needs, options)
         self._work += work
         for run in runs:
@@ -93,7 +103,7 @@ class Driver:
         return {"verdict": verdict, "blocked": affected if verdict.problem else []}
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        for dataset, group in groupby(self.judged, lambda judged: judged.key[0]):
+        for dataset, group in groupby(sorted(self.judged, key=_dataset), _dataset):
             entries, effects = list(group), [effect for effect in self._effects if effect.dataset == dataset]
             blocks = [
                 dataset_summary([(entry.run, entry.verdict) for entry in entries if entry.run], effects),

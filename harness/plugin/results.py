@@ -19,7 +19,7 @@ class Judged(BaseModel):
     analysis: Analysis | None = None
     verdict: Verdict = Verdict()
     skipped: str | None = None
-    """Why an analysis does not apply."""
+    """Why it does not apply."""
     blocked: list[str] = []
     """The tests that the verdict's problem stands in the way of. The first fails with it, and the rest are skipped."""
 

@@ -64,4 +64,5 @@ def _widest(effects: Sequence[DecoderEffect]) -> list[DecoderEffect]:
 
 
 def _name(effect: DecoderEffect) -> str:
-    return plain(f"{effect.model} ({effect.decoder})" + ("" if effect.slice == ALL else f", {effect.slice}"))
+    marks = effect.decoder + ("" if effect.hears else ", cannot hear")
+    return plain(f"{effect.model} ({marks})" + ("" if effect.slice == ALL else f", {effect.slice}"))

@@ -14,12 +14,15 @@ from avconflict.models.probes.trace import Trace
 from avconflict.models.projected import ProjectedFamily
 from avconflict.models.tokens import Modality
 
+# Each takes layers times the vocabulary in logits.
+QUESTIONS_AT_ONCE = 8
 
-def lens_logits(trace: Trace, question: int) -> Tensor:
-    """[layers, vocabulary]: each layer's residual at the answer's position, through the final norm and the head."""
-    family, row = trace.family, trace.answer_rows[question]
-    states = [trace.states["output", layer][row].to(trace.logits.device) for layer in range(len(family.layers))]
-    return family.logits(family.stack.get_submodule("norm")(torch.stack(states)))
+
+def lens_logits(trace: Trace, questions: slice = slice(None)) -> Tensor:
+    """[questions, layers, vocabulary]: each layer's residual at the answer's position, normed and unembedded."""
+    family, rows = trace.family, trace.answer_rows[questions]
+    states = [trace.states["output", layer][rows].to(trace.logits.device) for layer in range(len(family.layers))]
+    return family.logits(family.stack.get_submodule("norm")(torch.stack(states, dim=1)))
 
 
 def survival(trace: Trace) -> dict[str, list[float]] | None:
@@ -49,8 +52,9 @@ def run(subject: Subject, probe: Probe) -> dict[str, Any]:
     (clip,), readout = probe.clips, subject.readout
     trace = subject.trace(clip.path, clip.prompts, [("output", layer) for layer in range(len(subject.family.layers))])
     questions = []
-    for question, (_, reading) in enumerate(readout.read(trace.logits)):
-        logits = lens_logits(trace, question)
+    starts = range(0, len(clip.prompts), QUESTIONS_AT_ONCE)
+    lenses = (logits for start in starts for logits in lens_logits(trace, slice(start, start + QUESTIONS_AT_ONCE)))
+    for logits, (_, reading) in zip(lenses, readout.read(trace.logits), strict=True):
         chances, tops = logits.softmax(-1), logits.argmax(-1).tolist()
         questions.append(
             {

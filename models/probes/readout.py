@@ -59,4 +59,4 @@ class Readout:
 
 
 def as_list(values: Tensor) -> list[Any]:
-    return torch.round(values.double(), decimals=6).tolist()
+    return torch.round(values.cpu().double(), decimals=6).tolist()
