@@ -1,6 +1,7 @@
 """The metrics of Yes/No questions. Each is written once, and gives both the value and its resamples."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class Observed:
 class Resampled(Observed):
     """Shares with half a clip added to either side, so that a perfect score still has an interval."""
 
-    def __init__(self, clips: int) -> None:
+    def __init__(self, clips: float) -> None:
         self._clips = clips
         self._draws = 0
 
@@ -116,7 +117,7 @@ def score_change(before: Sequence[Item], after: Sequence[Item], names: Sequence[
         return difference
 
     sides = tally([*before, *after], [0] * len(before) + [1] * len(after))
-    return _estimates({name: change(METRICS[name]) for name in names}, sides)
+    return _estimates({name: change(METRICS[name]) for name in names}, sides, flips=True)
 
 
 def count(items: Sequence[Item]) -> dict[str, int]:
@@ -162,7 +163,8 @@ def _gap(items: Sequence[Item], cell_of: Callable[[Item], tuple[str, ...]]) -> E
     return _estimates({"": formula}, tally(used, [groups[cell_of(item), item.condition] for item in used]))[""]
 
 
-def _estimates(formulas: dict[str, Formula], per_clip: Floats) -> dict[str, Estimate]:
+def _estimates(formulas: dict[str, Formula], per_clip: Floats, *, flips: bool = False) -> dict[str, Estimate]:
+    """Answers flip one at a time, so for `flips` the prior is half an answer on each side, not half a clip."""
     observed, resampled = Confusion(per_clip.sum(0)), Confusion(resample(per_clip))
     estimates = {}
     for name, formula in formulas.items():
@@ -170,7 +172,7 @@ def _estimates(formulas: dict[str, Formula], per_clip: Floats) -> dict[str, Esti
         if np.isnan(value):
             estimates[name] = Estimate(None, None, None, int(n))
         else:
-            low, high = interval(value, formula(resampled, Resampled(len(per_clip)))[0])
+            low, high = interval(value, formula(resampled, Resampled(math.inf if flips else len(per_clip)))[0])
             estimates[name] = Estimate(_tidy(value), _tidy(low), _tidy(high), int(n))
     return estimates
 

@@ -19,4 +19,7 @@ def test_a_decoders_effect_by_hand():
     assert (effect.gated_share, effect.passes_per_answer, effect.dominance) == (0.5, 5, tally["dominance"])
     before, after = stats.norm.ppf([0.99, 0.4]), stats.norm.ppf([0.9, 0.01])
     assert effect.changes["d_prime"].value == pytest.approx((after - before) @ [1, -1], abs=1e-5)
-    assert 0.1 < effect.changes["accuracy"].low < 0.15 < effect.changes["accuracy"].high < 0.2
+    # 15 of 20 clips gain an answer, and the prior's four half answers add a variance of 2.
+    reach = 1.96 * (20 * 0.75 * 0.25 + 2) ** 0.5 / 100
+    accuracy = effect.changes["accuracy"]
+    assert (accuracy.low, accuracy.high) == pytest.approx((0.15 - reach, 0.15 + reach), abs=0.01)

@@ -28,7 +28,7 @@ class RunningModel:
         self.uncounted_loads = int(model.kind != ENDPOINT)
         if placement.kind == "cuda" or model.serving.devices:
             os.environ["CUDA_VISIBLE_DEVICES"] = visible_devices(placement, os.environ.get("CUDA_VISIBLE_DEVICES"))
-        started = time.time()
+        started = time.time() - 0.02  # File times come from a coarser clock, which lags by up to a tick.
         try:
             self._model: TextModel = resolve_name(f"{__package__}.{KINDS[model.kind]}")(model, inputs)
         except ModelUnusable as error:
