@@ -42,7 +42,7 @@ class Simulation:
         return ease + self.random.logistic(size=len(ease)) + np.where(self.truth_yes, 1.5, 0) > 0
 
     def gate_fails(self, accuracy_drop: float = 0, yes_shift: float = 0) -> set[str]:
-        """The metrics that fail between two runs that differ in a tenth of their answers, with these expected changes."""
+        """The metrics that fail between two runs that differ in a tenth of their answers, by this much on average."""
         old, count = self.model(), len(self.clips)
         # Flips cluster: some clips are unsteady, and half of all flips go the way of their clip.
         unsteadiness = self.random.gamma(2, size=self.clips.max() + 1)[self.clips]

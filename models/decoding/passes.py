@@ -73,7 +73,8 @@ class Passes:
         """A pass continues from the longest earlier one that it extends. A masked one must follow its clean one."""
         logits: dict[Pass | MaskedPass, Tensor] = {}
         for rows in batched(self._rows(list(dict.fromkeys(wanted))), lambda row: len(row.tokens), self._family.device):
-            reads, offset = {}, 0
+            reads: dict[Pass | MaskedPass, int] = {}
+            offset = 0
             for row in rows:
                 reads |= {one: offset + index for one, index in row.reads.items()}
                 offset += len(row.tokens)
