@@ -19,7 +19,10 @@ def test_a_decoders_effect_by_hand():
     assert (effect.gated_share, effect.passes_per_answer, effect.dominance) == (0.5, 5, tally["dominance"])
     before, after = stats.norm.ppf([0.99, 0.4]), stats.norm.ppf([0.9, 0.01])
     assert effect.changes["d_prime"].value == pytest.approx((after - before) @ [1, -1], abs=1e-5)
-    # 15 of 20 clips gain an answer, and the prior's four half answers add a variance of 2.
-    reach = 1.96 * (20 * 0.75 * 0.25 + 2) ** 0.5 / 100
+    # By clips: 15 go from 4 right answers of 5 to 5, and 5 stay at 4. Each side's prior is half a hit and half a miss.
+    gaining, steady, *halves = stats.gamma([[15], [5], *[[0.5]] * 4]).rvs((6, 100_000), random_state=0)
+    clips = gaining + steady
+    old = (4 * clips + halves[0]) / (5 * clips + halves[0] + halves[1])
+    new = (4 * clips + gaining + halves[2]) / (5 * clips + halves[2] + halves[3])
     accuracy = effect.changes["accuracy"]
-    assert (accuracy.low, accuracy.high) == pytest.approx((0.15 - reach, 0.15 + reach), abs=0.01)
+    assert [accuracy.low, accuracy.high] == pytest.approx(stats.quantile(new - old, [0.025, 0.975]), abs=0.003)
