@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import digest
 from avconflict.harness.questions import (
@@ -61,9 +62,12 @@ class Dataset:
     def clip_path(self, video: str) -> Path:
         return self._clip_paths[video]
 
+    def clip_files(self, video: str) -> ClipFiles:
+        return ClipFiles.of(self.clip_path(video))
+
     @cached_property
     def _clip_paths(self) -> dict[str, Path]:
-        return {video: find_clip(self.videos, video) for video in {question.video for question in self.slices[ALL]}}
+        return {video: find_clip(self.videos, video) for video in {question.video for question in self.questions}}
 
 
 def find_clip(folder: Path, video: str) -> Path:

@@ -62,7 +62,7 @@ def _read_off(need: Need, options: Options) -> Run:
 
 def _infer(needs: Sequence[Need], options: Options) -> tuple[list[Run], Work]:
     with open_store(cache_folder(options.cache)) as store:
-        answerer = Answerer(store, options.inputs, options.devices, options.dtype)
+        answerer = Answerer(store, options.inputs, options.devices, options.dtype, cluster=options.cluster)
         checkpoints = {model.source: model.checkpoint() for model in dict.fromkeys(need.model for need in needs)}
         asks = [_asks(need, checkpoints[need.model.source], options) for need in needs]
         replies = iter(answerer.answer([ask for by_id in asks for ask in by_id.values()]))

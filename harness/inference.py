@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,28 +14,33 @@ from filelock import FileLock, Timeout
 from avconflict.harness.checkpoints import Base, Checkpoint
 from avconflict.harness.decoders import Decoder
 from avconflict.harness.descriptions import Description, describe
-from avconflict.harness.devices import choose_dtype, place_replicas
+from avconflict.harness.devices import choose_dtype
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import External
 from avconflict.harness.files import digest
 from avconflict.harness.interventions import read_intervention
 from avconflict.harness.jobs import ENGINE_VERSION, Work
 from avconflict.harness.media.check import CheckedClip, check_media
-from avconflict.harness.pool import Pool
+from avconflict.harness.pool import open_pool
 from avconflict.harness.settings import Inputs
 from avconflict.harness.store import Store
-
-LIBRARIES = ("torch", "transformers", "peft", "av")
 
 
 class Inference:
     """Its replicas start when first needed, and stop when the `with` block ends."""
 
-    def __init__(self, store: Store, inputs: Inputs, devices: str | None, dtype: str | None, top: int = 0) -> None:
+    def __init__(
+        self,
+        store: Store,
+        inputs: Inputs,
+        devices: str | None,
+        dtype: str | None,
+        top: int = 0,
+        cluster: str | None = None,
+    ) -> None:
         self._store, self._inputs, self._top = store, inputs, top
-        self._placements = place_replicas(devices)
-        self._pool = Pool(self._placements)
-        self._kind = self._placements[0].kind
+        self._pool = open_pool(devices, cluster)
+        self._kind = self._pool.kind
         self._dtype = choose_dtype(dtype, self._kind)
         self.provenance = cache(self._provenance)
         self.work = Work()
@@ -104,7 +108,7 @@ class Inference:
             "dtype": self._dtype,
             "device": self._kind,
             "engine": ENGINE_VERSION,
-            "libraries": {name: version(name) for name in LIBRARIES},
+            "libraries": self._pool.libraries,
         }
 
     @contextmanager

@@ -16,6 +16,8 @@ class Item(Question):
     truncated: bool = False
     input_tokens: dict[str, int] | None = None
     decoding: dict[str, Any] | None = None
+    scores: dict[str, float] | None = None
+    """In a run of captions or open questions: this answer's score under each metric."""
 
     @cached_property
     def reading(self) -> str | None:

@@ -28,8 +28,11 @@ class Options:
     """Searched in order. Updates go to the first."""
     update: bool
     json: Path | None
+    html: Path | None
+    markdown: Path | None
     cache: Path | None
     devices: str | None
+    cluster: str | None
     dtype: str | None
     serving: Serving
     probing: ProbeSettings

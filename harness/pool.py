@@ -4,13 +4,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
+from importlib.metadata import version
 from types import TracebackType
 from typing import Generic, Self
 
-from avconflict.harness.devices import Placement
+from avconflict.harness.devices import Placement, place_replicas
+from avconflict.harness.errors import InputError
 from avconflict.harness.replicas import Replica, ReplicaDied, Result, Task
 
 MAX_DEATHS_IN_A_ROW = 6
+LIBRARIES = ("torch", "transformers", "peft", "av")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Pool:
     def __init__(self, placements: Sequence[Placement]) -> None:
         self._placements = placements
         self._replicas: dict[int, Replica] = {}
+        self.kind = placements[0].kind
+        self.libraries = {name: version(name) for name in LIBRARIES}
 
     def __enter__(self) -> Self:
         return self
@@ -80,6 +85,12 @@ class Pool:
         if slot not in self._replicas:
             self._replicas[slot] = Replica(self._placements[slot])
         return self._replicas[slot]
+
+
+def open_pool(devices: str | None, cluster: str | None) -> Pool:
+    if cluster:
+        raise InputError("clusters are not supported")
+    return Pool(place_replicas(devices))
 
 
 def _has_room(in_hand: Sequence[_Attempt[Task]], following: _Attempt[Task], depth: int) -> bool:

@@ -8,6 +8,11 @@ from typing import Literal, TypeVar
 from avconflict.harness.reading import NO, YES
 
 Condition = Literal["agreement", "conflict", "unlabelled"]
+Kind = Literal["yes-no", "captions", "qa"]
+"""Which of a data set's rows a run asks, and how it scores them."""
+YES_NO: Kind = "yes-no"
+CAPTIONS: Kind = "captions"
+QA: Kind = "qa"
 ALL = "all"
 CONDITIONS: tuple[Condition, ...] = ("agreement", "conflict", "unlabelled")
 

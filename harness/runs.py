@@ -7,13 +7,14 @@ from pydantic import BaseModel, field_validator
 
 from avconflict.harness.items import Item
 from avconflict.harness.metrics import Estimate
-from avconflict.harness.questions import by_slice
+from avconflict.harness.questions import YES_NO, Kind, by_slice
 
 
 class Run(BaseModel):
     model: str
     dataset: str
     decoder: str
+    kind: Kind = YES_NO
     provenance: dict[str, Any]
     notes: list[str] = []
     """What a reader should know about how the answers were made."""

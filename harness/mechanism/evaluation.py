@@ -36,7 +36,7 @@ def analyse(needs: Sequence[AnalysisNeed], options: Options) -> tuple[list[Outco
     outcomes: list[Outcome] = []
     with (
         open_store(cache_folder(options.cache)) as store,
-        Prober(store, options.inputs, options.devices, options.dtype) as prober,
+        Prober(store, options.inputs, options.devices, options.dtype, cluster=options.cluster) as prober,
     ):
         for _, group in groupby(needs, lambda need: need.key[:2]):
             outcomes += _analyse_one_model(list(group), prober, options)

@@ -61,20 +61,23 @@ class Session:
 
     def fill(self) -> None:
         from avconflict.harness.plugin.driver import Driver
+        from avconflict.harness.plugin.reporting import Reporter, check_outputs
 
         try:
             if self.plan.error:
                 raise InputError(self.plan.error)
             if not self.plan.tests or self._config.option.collectonly:
                 return
+            check_outputs(self.options)
             driver = Driver(self.options, self.plan.tests)
+            reporter = Reporter(self.options, driver.judged, driver.work)
             for judged in driver.judged:
                 self._judged[judged.key] = judged
                 if self.shared_folder:
                     write_text(self.shared_folder / digest(judged.key), judged.model_dump_json())
         except InputError as error:
             raise pytest.UsageError(plain_lines(str(error))) from None
-        self._config.pluginmanager.register(driver)
+        self._config.pluginmanager.register(reporter)
 
     def judged(self, case: Case) -> Judged:
         if case.run_key not in self._judged:

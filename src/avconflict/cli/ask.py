@@ -7,6 +7,7 @@ import typer
 from avconflict.cli.shared_options import (
     Blank,
     Cache,
+    Cluster,
     Concurrency,
     Devices,
     Dtype,
@@ -41,6 +42,7 @@ def ask(
     blank: Blank = False,
     cache: Cache = None,
     devices: Devices = None,
+    cluster: Cluster = None,
     dtype: Dtype = None,
     revision: Revision = None,
     timeout: Timeout = None,
@@ -66,7 +68,7 @@ def ask(
     checkpoint = spec.checkpoint()
     asks = [Ask(checkpoint, chosen, clip.absolute(), Prompt(question, max_new_tokens)) for question in questions]
     with open_store(cache_folder(cache)) as store:
-        answerer = Answerer(store, inputs, devices, dtype, TOP if top is None else top)
+        answerer = Answerer(store, inputs, devices, dtype, TOP if top is None else top, cluster)
         replies = answerer.answer(asks)
 
     rows = []

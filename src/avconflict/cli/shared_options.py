@@ -20,6 +20,7 @@ def _switch(name: str) -> Any:
 Videos = Annotated[Path | None, _value("videos")]
 Cache = Annotated[Path | None, _value("cache")]
 Devices = Annotated[str | None, _value("devices")]
+Cluster = Annotated[str | None, _value("cluster")]
 Dtype = Annotated[str | None, _value("dtype")]
 SystemPrompt = Annotated[str | None, _value("system-prompt")]
 Frames = Annotated[int | None, _value("frames")]
