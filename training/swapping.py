@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from random import Random
 
+from avconflict.harness.data.wording import MATCHING_QUESTION, WORDINGS
 from avconflict.harness.errors import InputError
 from avconflict.harness.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK
 from avconflict.harness.reading import NO, YES
 from avconflict.training.examples import Exchange, Sample, TrainingClip
-
-MATCHING_QUESTION = "Are the contexts of audio and visual content matching?"
-WORDINGS = {SOUND_TASK: "Is the {} making sound in the audio?", SIGHT_TASK: "Is the {} visible in the video?"}
 
 
 class Swapper:

@@ -1,10 +1,9 @@
 """Writes a folder of clips with their questions and sources."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from avconflict.harness.data.output import write_rows
 from avconflict.training.scenes.labels import question_rows, source_row
 from avconflict.training.scenes.mp4 import encode_silent_video, write_with_sound
 from avconflict.training.scenes.pictures import FRAME_RATE, draw_frames
@@ -27,8 +26,8 @@ def write_dataset(folder: Path, *, scenes_per_class: int, seed: int, conflicts: 
     """
     clips = plan_clips(scenes_per_class=scenes_per_class, seed=seed, conflicts=conflicts)
     _write_videos(folder / "videos", clips)
-    _write_rows(folder / "questions.json", (row for clip in clips for row in question_rows(clip)))
-    _write_rows(folder / "sources.json", map(source_row, clips))
+    write_rows(folder / "questions.json", (row for clip in clips for row in question_rows(clip)))
+    write_rows(folder / "sources.json", map(source_row, clips))
 
 
 def _write_videos(folder: Path, clips: list[Clip]) -> None:
@@ -40,7 +39,3 @@ def _write_videos(folder: Path, clips: list[Clip]) -> None:
         silent_video = encode_silent_video(draw_frames(picture), FRAME_RATE)
         for clip in twins:
             write_with_sound(folder / f"{clip.video_id}.mp4", silent_video, synthesize(clip.sound), SAMPLE_RATE)
-
-
-def _write_rows(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
-    path.write_text("[\n" + ",\n".join(json.dumps(row) for row in rows) + "\n]\n", encoding="utf-8")

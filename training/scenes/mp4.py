@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from avconflict.harness.data.muxing import mux_with_sound
+
 # x264's macroblock tree can vary from run to run even on one thread.
 H264_OPTIONS = {"preset": "medium", "crf": "33", "threads": "1", "mbtree": "0"}
 # A lower bit rate makes the encoder cut off the top of the chirps.
-AAC_OPTIONS = {"b": "24000", "aac_coder": "fast", "threads": "1"}
+AAC_BIT_RATE = 24_000
 
 
 def encode_silent_video(frames: list[Image.Image], frame_rate: int) -> bytes:
@@ -30,14 +32,4 @@ def encode_silent_video(frames: list[Image.Image], frame_rate: int) -> bytes:
 def write_with_sound(path: Path, silent_video: bytes, samples: NDArray[np.float32], sample_rate: int) -> None:
     """Copy the video's packets unchanged, so that twins differ in their sound alone."""
     with av.open(BytesIO(silent_video), "r") as source, av.open(str(path), "w") as output:
-        video = output.add_stream_from_template(source.streams.video[0])
-        audio = output.add_stream("aac", rate=sample_rate, layout="mono", options=dict(AAC_OPTIONS))
-        for packet in source.demux():
-            if packet.size:
-                packet.stream = video
-                output.mux(packet)
-        frame = av.AudioFrame.from_ndarray(samples[np.newaxis], format="fltp", layout="mono")
-        frame.sample_rate = sample_rate
-        frame.pts = 0
-        output.mux(audio.encode(frame))
-        output.mux(audio.encode(None))
+        mux_with_sound(output, source.streams.video[0], samples, sample_rate, AAC_BIT_RATE)

@@ -1,0 +1,36 @@
+"""Runs media work on every core, in processes that are stopped if a decoder hangs."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from avconflict.harness.devices import Placement, core_count
+from avconflict.harness.media.container import MediaError
+from avconflict.harness.pool import Pool
+from avconflict.harness.progress import progress_bar
+from avconflict.harness.replicas import MEDIA_SECONDS, ReplicaDied, time_limit
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def open_cores() -> Pool:
+    return Pool([Placement(("cpu",), 1)] * core_count())
+
+
+def on_all_cores(pool: Pool, label: str, work: Callable[[Job], Result], jobs: Sequence[Job]) -> dict[Job, Result | str]:
+    """Each job's result, or a message that names the file and what is wrong with it."""
+    results: dict[Job, Result | str] = {}
+    with progress_bar(label, len(jobs)) as advance:
+        for job, result in pool.run(partial(_guarded, work), jobs, split=lambda job: [job]):
+            results[job] = f"{job}: could not be read: {result}" if isinstance(result, ReplicaDied) else result
+            advance(1)
+    return {job: results[job] for job in jobs}
+
+
+def _guarded(work: Callable[[Job], Result], job: Job, placement: Placement) -> Result | str:
+    try:
+        with time_limit(MEDIA_SECONDS):
+            return work(job)
+    except MediaError as error:
+        return str(error)

@@ -1,0 +1,73 @@
+import signal
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from avconflict.cli.shared_options import Videos
+from avconflict.harness.errors import InputError
+
+FAULTS_FOUND = 1
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+
+data = typer.Typer(help="Build a conflict benchmark from your clips, or check a question file.", no_args_is_help=True)
+
+
+@data.command()
+def swap(
+    source: Annotated[Path, Argument(help="A folder with a subfolder per class, or a table of clips and labels")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder")],
+    videos: Annotated[Path | None, Option(metavar="DIR", help="Where the table's clips are")] = None,
+    test_share: Annotated[float | None, Option(help="Hold this share out, as test.json beside train.json")] = None,
+    min_distance: Annotated[float | None, Option(help="The least cosine distance of two labels in conflict")] = None,
+    embedder: Annotated[str, Option(metavar="MODEL", help="The hub id or folder that measures it")] = EMBEDDER,
+    severe: Annotated[bool, Option("--severe", help="SOURCE is AVHBench's file: cut out its severe conflicts")] = False,
+    seed: int = 0,
+) -> None:
+    """Build a balanced conflict benchmark by swapping sound between clips whose meanings are far apart."""
+    from avconflict.harness.data.severe import cut_severe
+    from avconflict.harness.data.swap import swap as build
+
+    if test_share is not None and not 0 < test_share < 1:
+        raise InputError(f"--test-share must be between 0 and 1, not {test_share:g}")
+    if min_distance is not None and not 0 <= min_distance <= 2:
+        raise InputError(f"--min-distance must be from 0 to 2, not {min_distance:g}")
+    if severe and (videos or test_share):
+        raise InputError("--severe only selects questions, so it takes neither --videos nor --test-share")
+    if videos and source.is_dir():
+        raise InputError(f"--videos goes with a table, but {source} is a folder")
+    # An exception, unlike the default, lets the unfinished output be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    embed = partial(_embed, embedder)
+    if severe:
+        print(cut_severe(source, out, embed, min_distance))
+    else:
+        print(build(source, out, embed, videos=videos, min_distance=min_distance, test_share=test_share, seed=seed))
+
+
+def _embed(model: str, texts: Sequence[str]) -> Any:
+    from avconflict.models.sentences import embed_sentences
+
+    return embed_sentences(model, texts)
+
+
+@data.command()
+def check(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Question files. Each two are compared for overlap")],
+    videos: Videos = None,
+    media: Annotated[bool, Option(help="Decode every clip")] = True,
+    as_json: Annotated[bool, Option("--json", help="Print every finding as JSON")] = False,
+) -> None:
+    """Report skew, repeats, what the wording gives away, overlap and bad media. Exits 1 on a fault, 2 on bad input."""
+    from avconflict.harness.data import check_report
+    from avconflict.harness.data.check import check as run
+    from avconflict.harness.datasets import load_dataset
+
+    findings = run([load_dataset(file, videos=videos) for file in files], media=media)
+    print(check_report.as_json(findings) if as_json else check_report.as_text(findings))
+    if findings.faults:
+        raise typer.Exit(FAULTS_FOUND)
