@@ -1,0 +1,382 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter, defaultdict
+from random import Random
+
+import av
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.suite import command, suite
+from support.toned_clips import MEDIA, damage_late, frames_of, sound_of, tone_of, write_clip
+
+from avconflict.harness.data import pairing
+from avconflict.harness.data.labelled import read_labelled
+from avconflict.harness.data.output import new_folder
+from avconflict.harness.data.pairing import Candidate, pair_up
+from avconflict.harness.data.remix import Remix, prepare, write_remix
+from avconflict.harness.data.severe import cut_severe
+from avconflict.harness.data.swap import swap
+from avconflict.harness.datasets import find_clip, load_dataset
+from avconflict.harness.errors import InputError
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.probe import probe
+from avconflict.training.examples import read_clips
+
+TONES = {
+    "dog/a.mp4": 300,
+    "dog/b.mp4": 400,
+    "dog/deeper/c.mp4": 500,
+    "car_horn/a.webm": 600,
+    "car_horn/A.mp4": 700,
+    "bell/a.mp4": 800,
+}
+FORMS = {
+    "dog/b.mp4": {"seconds": 2.5, "rate": 44_100},
+    "car_horn/a.webm": {"codec": "libvpx", "audio": "libopus"},
+    "bell/a.mp4": {"seconds": 2, "rate": 8000},
+}
+
+
+def no_embedder(texts):
+    raise AssertionError("classes need no model")
+
+
+def by_topic(texts):
+    topics = [("dog", "puppy"), ("car", "engine"), ("rain",)]
+    return np.array([[any(word in text.lower() for word in words) for words in topics] for text in texts], np.float32)
+
+
+def rows(path):
+    return json.loads(path.read_text())
+
+
+def table(path, records):
+    path.write_text(json.dumps(records))
+    return path
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_balanced(questions):
+    cells = defaultdict(Counter)
+    for row in questions:
+        if row["task"] != "AV Captioning":
+            cells[row["task"], row["text"], row["task"] == "AV Matching" or row["condition"]][row["label"]] += 1
+    assert cells and all(labels["Yes"] == labels["No"] == labels.total() / 2 for labels in cells.values())
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clips")
+    for name, tone in TONES.items():
+        write_clip(folder / name, tone, **FORMS.get(name, {}))
+    for name in ("silent.mp4", "no_audio.mp4", "truncated.webm"):
+        shutil.copy(MEDIA / name, folder / "bell")
+    damage_late(write_clip(folder / "bell" / "spoiled.mp4", 900, seconds=3))
+    shutil.copy(folder / "dog/a.mp4", folder / "dog/copy.mp4")
+    shutil.copy(write_clip(folder / "dog/both.mp4", 1000), folder / "bell")
+    (folder / "notes.txt").write_text("")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def built(clips, tmp_path_factory):
+    out = tmp_path_factory.mktemp("built") / "set"
+    return out, str(swap(clips, out, no_embedder))
+
+
+def test_labels_are_true_to_what_is_seen_and_heard(clips, built):
+    out, _ = built
+    kinds = {tone: name.split("/")[0].replace("_", " ") for name, tone in TONES.items()}
+    pictures = {frames_of(clips / name).tobytes(): kinds[tone] for name, tone in TONES.items()}
+    questions = rows(out / "QA.json")
+    for row in questions:
+        path = find_clip(out / "videos", row["video_id"])
+        seen, heard = pictures[frames_of(path).tobytes()], kinds[tone_of(path)]
+        true = [f"Is the {heard} making sound in the audio?", f"Is the {seen} visible in the video?"]
+        assert (row["label"] == "Yes") == (seen == heard if row["task"] == "AV Matching" else row["text"] in true)
+        assert row["condition"] == ("agreement" if seen == heard else "conflict")
+    assert len(questions) == 5 * 2 * len(TONES)
+    assert_balanced(questions)
+
+
+def test_neither_picture_nor_sound_nor_length_nor_codec_tells_the_condition(built):
+    out, _ = built
+    by_sound, encodings = defaultdict(list), set()
+    for row in rows(out / "sources.json"):
+        own, twin = (find_clip(out / "videos", row[key]) for key in ("video_id", "same_picture_as"))
+        assert probe(own).video.fingerprint == probe(twin).video.fingerprint
+        assert len(sound_of(own)) == len(sound_of(twin)) and own.suffix == twin.suffix
+        by_sound[tone_of(own), len(sound_of(own)) // 2048].append(row["audio_swapped"])
+        with av.open(own) as container:
+            audio = container.streams.audio[0]
+            encodings.add((audio.codec_context.name, audio.rate, audio.channels))
+    assert [sorted(swapped) for swapped in by_sound.values()] == [[False, True]] * len(TONES)
+    assert encodings == {("aac", 16_000, 1)}
+
+
+def test_every_clip_is_used_or_listed_with_its_reason(built):
+    out, summary = built
+    left_out = {row["clip"]: row["reason"] for row in rows(out / "left_out.json")}
+    expected = {
+        "bell/silent.mp4": "silent",
+        "bell/no_audio.mp4": "no audio track",
+        "bell/truncated.webm": "truncated",
+        "bell/spoiled.mp4": "damaged",
+        "bell/both.mp4": "two classes",
+        "dog/both.mp4": "two classes",
+        "dog/copy.mp4": "repeats",
+        "notes.txt": "not in a class",
+    }
+    assert left_out.keys() == expected.keys()
+    assert all(cause in left_out[name] and name in summary for name, cause in expected.items())
+    assert {row["picture_clip"] for row in rows(out / "sources.json")} == set(TONES)
+
+
+def test_a_seed_fixes_every_byte(clips, built, tmp_path):
+    swap(clips, tmp_path / "same", no_embedder)
+    swap(clips, tmp_path / "other", no_embedder, seed=1)
+    assert contents(tmp_path / "same") == contents(built[0]) != contents(tmp_path / "other")
+
+
+def test_training_takes_the_output(built):
+    out, _ = built
+    training = read_clips(out / "QA.json", None, out / "sources.json")
+    assert Counter(clip.picture_class == clip.sound_class for clip in training) == {True: 6, False: 6}
+    assert all(clip.path.is_file() and len(clip.origins) == 2 for clip in training)
+
+
+def test_the_suites_run_on_the_output_and_patching_finds_the_twins(built, tiny_mini, tmp_path):
+    data = f"--av-data={built[0] / 'QA.json'}"
+    conflict = suite(tmp_path, data, "--av-model=always-no", "--av-update")
+    assert conflict.status == 0, conflict.output
+    assert conflict.results["runs"][0]["metrics"]["all"]["accuracy"]["value"] == 0.5
+    mechanism = suite(tmp_path, data, f"--av-model={tiny_mini}", "--av-update", "-k", "patching", name="mechanism")
+    assert mechanism.status == 0, mechanism.output
+    [patching] = mechanism.results["analyses"]
+    assert patching["items"] and not any("differ in length" in note for note in patching["notes"])
+
+
+@pytest.mark.parametrize(
+    "name", ["rotated_90.mp4", "cut_by_copy.mp4", "av1.mp4", "bt709.mp4", "vp9_opus.webm", "audio_late.mp4"]
+)
+def test_a_copy_shows_the_same_frames_with_its_sound_in_step(name, tmp_path):
+    material = prepare(MEDIA / name)
+    write_remix(Remix(tmp_path / "copy.mp4", material, material, material.length))
+    source, copy = Clip(MEDIA / name), Clip(tmp_path / "copy.mp4")
+    assert copy.info.video.times == pytest.approx(source.info.video.times, abs=0.002)
+    every = range(source.info.video.frames)
+    assert np.array_equal(copy.frames(every), source.frames(every))
+    first_beep = [np.argmax(np.abs(c.sound()) > 2000) / 16_000 + c.info.audio.starts_at for c in (source, copy)]
+    assert first_beep[1] == pytest.approx(first_beep[0], abs=0.01)
+
+
+def test_captions_are_paired_only_when_far_apart(clips, tmp_path):
+    captions = ["A dog barks.", "A puppy yelps", "The dog growls", "The puppy sleeps", "A car passes", "Rain falls"]
+    records = [{"video": name, "caption": caption} for name, caption in zip(TONES, captions, strict=True)]
+    swap(table(tmp_path / "captions.json", records), tmp_path / "out", by_topic, videos=clips)
+    sources, questions = rows(tmp_path / "out/sources.json"), rows(tmp_path / "out/QA.json")
+    swapped = [by_topic([row["picture_class"], row["sound_class"]]) for row in sources if row["audio_swapped"]]
+    assert len(swapped) == 4 and not any(seen @ heard for seen, heard in swapped)
+    assert len(rows(tmp_path / "out/left_out.json")) == 2
+    assert_balanced(questions)
+    described = [row for row in questions if row["task"] == "AV Captioning"]
+    assert len(described) == 4 and all(r["label"] in captions and r["condition"] == "agreement" for r in described)
+
+
+def test_no_id_becomes_a_path(clips, tmp_path):
+    home = tmp_path / "a" / "b"
+    write_clip(tmp_path / "x.mp4", 300)
+    write_clip(home / "same.mp4", 400)
+    write_clip(home / "SAME.mp4", 500)
+    ids = {"../../x": "dog", str(clips / "bell/a.mp4"): "dog", "same": "car", "SAME": "car"}
+    source = table(home / "table.json", [{"video_id": name, "class": kind} for name, kind in ids.items()])
+    before = contents(tmp_path)
+    swap(source, home / "out", no_embedder)
+    after = contents(tmp_path)
+    assert before.items() <= after.items()
+    assert all(path.is_relative_to("a/b/out") for path in after.keys() - before.keys())
+    assert len({path.name.lower() for path in (home / "out/videos").iterdir()}) == 8
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    """Dogs and cars by turns. Clips 2k and 2k+1 are from one recording, and clips 0 and 2 have one picture."""
+    folder = tmp_path_factory.mktemp("recordings")
+    for number in range(12):
+        write_clip(folder / f"{number}.mp4", 300 + 100 * number, picture=300 if number == 2 else None)
+    return folder, [{"video": str(n), "class": ["dog", "car"][n % 2], "source": f"r{n // 2}"} for n in range(12)]
+
+
+def clips_by_split(out):
+    used = defaultdict(set)
+    for row in rows(out / "sources.json"):
+        used[row["split"]] |= {int(row["picture_clip"]), int(row["sound_clip"])}
+    return used
+
+
+def test_drawn_splits_share_no_source(recordings, tmp_path):
+    folder, records = recordings
+    for seed in range(2):
+        out = tmp_path / str(seed)
+        swap(table(tmp_path / "t.json", records), out, no_embedder, videos=folder, test_share=0.5, seed=seed)
+        used = clips_by_split(out)
+        assert len(used["test"]) == len(used["train"]) == 6
+        assert all(group <= used["test"] or group <= used["train"] for group in [{0, 1, 2, 3}, {4, 5}, {6, 7}, {8, 9}])
+        assert_balanced(rows(out / "test.json"))
+
+
+def test_a_clip_that_would_cross_the_given_splits_is_left_out(recordings, tmp_path):
+    folder, records = recordings
+    stated = [row | {"split": "Test" if row["video"] in ("0", "5") else "train"} for row in records]
+    swap(table(tmp_path / "t.json", stated), tmp_path / "out", no_embedder, videos=folder)
+    crossing = {row["clip"] for row in rows(tmp_path / "out/left_out.json") if "split test" in row["reason"]}
+    assert crossing == {"1", "2", "4"}
+    assert clips_by_split(tmp_path / "out")["test"] == {0, 5}
+
+
+def pairs_of(meanings, lengths=None, audible_from=None):
+    lengths, audible_from = lengths or [1] * len(meanings), audible_from or [0] * len(meanings)
+    candidates = [
+        Candidate(index, str(meaning), 16_000 * length, 16_000 * start)
+        for index, (meaning, length, start) in enumerate(zip(meanings, lengths, audible_from, strict=True))
+    ]
+    return pair_up(candidates, lambda names: np.ones((len(names),) * 2, bool), Random(0))
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(1, 9)), min_size=1, max_size=40))
+def test_as_many_clips_are_paired_as_the_classes_allow(described):
+    kinds, lengths = zip(*described, strict=True)
+    pairs = pairs_of(kinds, lengths)
+    assert len(pairs) == min(len(kinds) // 2, len(kinds) - max(Counter(kinds).values()))
+    assert len({index for pair in pairs for index in pair}) == 2 * len(pairs)
+    assert all(kinds[first] != kinds[second] for first, second in pairs)
+
+
+def test_pairs_spread_over_the_classes_also_in_blocks(monkeypatch):
+    monkeypatch.setattr(pairing, "BLOCK", 45)
+    kinds = list("abcd") * 33
+    met = Counter(frozenset(kinds[index] for index in pair) for pair in pairs_of(kinds))
+    assert met.total() == 66 and len(met) == 6 and min(met.values()) >= 8
+
+
+def test_partners_are_alike_in_length_and_no_sound_is_cut_to_silence():
+    assert sorted(map(sorted, pairs_of("aabb", [2, 9, 9, 2]))) == [[0, 3], [1, 2]]
+    assert pairs_of("ab", [2, 9], audible_from=[0, 5]) == []
+
+
+def test_tables_and_folders_as_people_keep_them(tmp_path):
+    (tmp_path / "t.csv").write_text("File Name;Category;Audio swapped\nb;dog_bark;FALSE\na;Dog bark;\nc;car;TRUE\n")
+    labelled, left_out = read_labelled(tmp_path / "t.csv", None)
+    assert [(clip.name, clip.kind) for clip in labelled] == [("a", "dog bark"), ("b", "dog bark")]
+    assert [clip.clip for clip in left_out] == ["c"]
+    for name in ("train/dog/1.mp4", "Test/car/2.mp4", "train/dog/.DS_Store"):
+        (tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "set" / name).touch()
+    (tmp_path / "set/train/dog/loop").symlink_to(tmp_path / "set")
+    labelled, _ = read_labelled(tmp_path / "set", None)
+    assert [(clip.split, clip.kind) for clip in labelled] == [("test", "car"), ("train", "dog")]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("video,class\na,dog\nb,\n", "line 3: .*missing"),
+        ("video,class\na,7\n", "line 2: .*must be a name"),
+        ("video,text,label\na,Is it?,Yes\n", "--severe"),
+        ("video,class,split\na,dog,../x\n", "cannot name a question file"),
+        ("video,class,split\na,dog,sources\n", "cannot name a question file"),
+        ("video,class,split\na,dog,test\nb,car,\n", "line 3: `split` is missing"),
+        ("video,class,audio_swapped\na,dog,maybe\n", "true or false"),
+        ("video,class\na,dog\nb,car\n", "no two clips.*2: no such file"),
+    ],
+)
+def test_a_bad_table_gets_its_cause_and_leaves_nothing(text, cause, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError, match=f"(?s)t.csv.*{cause}"):
+        swap(tmp_path / "t.csv", tmp_path / "out", no_embedder)
+    assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
+
+
+def test_nothing_is_overwritten_even_if_it_appears_meanwhile(tmp_path):
+    out = tmp_path / "out"
+    with pytest.raises(InputError, match="could not be written"), new_folder(out) as folder:
+        (folder / "ours").touch()
+        out.mkdir()
+        (out / "theirs").touch()
+    for taken in (out, out / "theirs"):
+        with pytest.raises(InputError, match="already exists"), new_folder(taken):
+            pass
+    assert [path.name for path in tmp_path.rglob("*")] == ["out", "theirs"]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_leaves_no_output_and_the_next_one_clears_up(stop, clips, tmp_path):
+    arguments = ["data", "swap", clips, "--out", tmp_path / "out"]
+    with subprocess.Popen([sys.executable, "-m", "avconflict", *arguments], stderr=subprocess.DEVNULL) as run:
+        while not any(tmp_path.glob(".*/output")):
+            assert run.poll() is None
+            time.sleep(0.005)
+        run.send_signal(stop)
+    assert [path.name[0] for path in tmp_path.iterdir()] == ["."] * (stop == signal.SIGKILL)
+    finished = command(tmp_path, *arguments)
+    assert finished.status == 0 and "60 questions on 12 clips" in finished.output
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_the_severe_subset_keeps_far_conflicts_with_their_condition(tmp_path):
+    def clip(video, matching, *things):
+        asked = [
+            ("Video-driven Audio Hallucination", "Is the {} making sound in the audio?"),
+            ("Audio-driven Video Hallucination", "Is the {} visible in the video?"),
+        ]
+        found = [{"task": t, "text": w.format(x), "label": "No"} for (t, w), x in zip(asked, things, strict=False)]
+        return [row | {"video_id": video} for row in [*found, {"task": "AV Matching", "text": "?", "label": matching}]]
+
+    clips = [("far", "No", "dog", "car"), ("near", "No", "dog", "puppy"), ("half", "No", "dog")]
+    source = table(tmp_path / "QA.json", [r for c in [*clips, ("agrees", "Yes", "dog", "car")] for r in clip(*c)])
+    summary = str(cut_severe(source, tmp_path / "out", by_topic))
+    original = load_dataset(str(source)).questions
+    assert load_dataset(str(tmp_path / "out/QA.json")).questions == tuple(q for q in original if q.video == "far")
+    assert "Always answering No scores 100.0%" in summary
+    assert {row["clip"] for row in rows(tmp_path / "out/left_out.json")} == {"near", "half", "agrees"}
+
+
+def test_embeddings_are_the_normalised_mean_of_each_texts_own_tokens(tmp_path):
+    import torch
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    from avconflict.models.sentences import embed_sentences
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "dog", "car", "barks"]
+    tokenizer = BertTokenizer({word: index for index, word in enumerate(words)})
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    model = BertModel(BertConfig(vocab_size=len(words), **sizes)).eval()
+    for part in (tokenizer, model):
+        part.save_pretrained(tmp_path)
+    texts = {"a dog barks a dog": [2, 5, 6, 8, 5, 6, 3], "car": [2, 7, 3], "a car": [2, 5, 7, 3]}
+    means = [model(torch.tensor([ids])).last_hidden_state[0].mean(0).detach().numpy() for ids in texts.values()]
+    expected = [mean / np.linalg.norm(mean) for mean in means]
+    np.testing.assert_allclose(embed_sentences(str(tmp_path), list(texts)), expected, atol=1e-6)
+
+
+def test_real_clips_give_a_set_that_no_constant_or_wording_beats(public_data, tmp_path):
+    sources = rows(public_data / "realset/sources.json")[:120]
+    swap(table(tmp_path / "s.json", sources), tmp_path / "out", no_embedder, videos=public_data / "realset/videos")
+    made = rows(tmp_path / "out/sources.json")
+    agreeing = {row["video_id"]: row for row in sources if not row["audio_swapped"]}
+    assert len(made) >= 2 * (len(agreeing) - 2)
+    for row in made:
+        for sense in ("picture", "sound"):
+            assert all(row[key] == agreeing[row[f"{sense}_clip"]][key] for key in (sense, f"{sense}_class", "split"))
+    for split in ("train", "test"):
+        assert_balanced(rows(tmp_path / "out" / f"{split}.json"))
