@@ -75,6 +75,8 @@ def _update(new: Result, folders: Sequence[Path]) -> str:
     for control in ("mute", "blank"):
         if old and new.provenance.get(control) and not old.provenance.get(control):
             raise InputError(f"{path} was left as it is: store a run with --av-{control} under a NAME= of its own")
+    if old and "judge" in old.provenance and "judge" not in new.provenance:
+        raise InputError(f"{path} was left as it is: it holds a judge's verdicts; add --av-judge, or delete it")
     changed = None
     if isinstance(old, Run) and isinstance(new, Run):
         changed = sum(key not in old.items or old.items[key].answer != item.answer for key, item in new.items.items())

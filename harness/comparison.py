@@ -1,15 +1,25 @@
 """A run against its baseline: each cell's change, the gate's verdict on it, and the questions behind it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from avconflict.harness.errors import InputError, first_few
 from avconflict.harness.gate import Gate
 from avconflict.harness.items import Item
+from avconflict.harness.open_answers.gate import ScoreGate
+from avconflict.harness.open_answers.metrics import OPENING, metrics_of
+from avconflict.harness.questions import YES_NO
 from avconflict.harness.report.text import percent, plain, points, quoted
 from avconflict.harness.runs import Run
 from avconflict.harness.settings import Strictness
 
 FLIPS_SHOWN = 5
+NOT_SHARES: dict[str, Callable[[Any], str]] = {
+    "cider": lambda value: f"{100 * value:.1f}",
+    "meteor": lambda value: f"{100 * value:.1f}",
+    "judge_score": "{:.2f}".format,
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,14 +41,21 @@ class Change:
     first_flips: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        return f"<{self.metric} {points(self.change)}>"
+        return f"<{self.metric} {self.with_interval}>"
+
+    @property
+    def with_interval(self) -> str:
+        shown = "{:+.2f}".format if self.metric == "judge_score" else points
+        return f"{shown(self.change)} [{shown(self.low)}, {shown(self.high)}]"
 
     @property
     def headline(self) -> str:
         p = "p < 0.001" if self.p < 0.001 else f"p = {self.p:.3f}"
+        shown = NOT_SHARES.get(self.metric, percent)
+        change = self.with_interval if self.metric == "judge_score" else self.with_interval.replace(" ", " points ", 1)
         return (
-            f"{self.metric} on {plain(self.slice)}: {percent(self.old)} -> {percent(self.new)}, "
-            f"{points(self.change)} points [{points(self.low)}, {points(self.high)}], {p}, n = {self.n:,}"
+            f"{self.metric} on {plain(self.slice)}: {shown(self.old)} -> {shown(self.new)}, "
+            f"{change}, {p}, n = {self.n:,}"
         )
 
     def __str__(self) -> str:
@@ -80,6 +97,10 @@ def check_comparable(old: Run, new: Run) -> None:
     for run in (old, new):
         if run.unanswered:
             raise InputError(unanswered_message(run))
+    if old.kind != new.kind:
+        raise InputError(f"incomparable: the baseline is of {old.kind} questions, and this run of {new.kind}")
+    if new.provenance.get("judge") not in (None, judge := old.provenance.get("judge")):
+        raise InputError(f"incomparable: the baseline had {f'another judge ({judge})' if judge else 'no judge'}")
     absent = [key for key in new.items if key not in old.items]
     if old.provenance.get("questions") != new.provenance.get("questions"):
         gone = sum(key not in new.items for key in old.items)
@@ -87,14 +108,19 @@ def check_comparable(old: Run, new: Run) -> None:
         raise InputError(f"incomparable: the baseline is for other questions, labels or conditions{counts}")
     if absent:
         raise InputError(f"incomparable: the baseline lacks {len(absent):,} of these {len(new.items):,} questions")
-    sizes = {name: estimates["accuracy"].n for name, estimates in new.metrics.items() if "accuracy" in estimates}
+    counted, *_ = metrics = ["accuracy"] if new.kind == YES_NO else _open_metrics(new)
+    needed = set() if new.kind == YES_NO else set(metrics) - {OPENING}
+    if not all(needed <= set(run.items[key].scores or ()) for run in (old, new) for key in new.items):
+        raise InputError(f"incomparable: some answers lack one of the scores {', '.join(sorted(needed))}")
+    sizes = {name: estimates[counted].n for name, estimates in new.metrics.items() if counted in estimates}
     if not sizes or sizes != {name: len(items) for name, items in new.slices.items()}:
         raise InputError("incomparable: the new run's questions are not those that its metrics were counted on")
 
 
 def compare(old: Run, new: Run, strictness: Strictness) -> Comparison:
     check_comparable(old, new)
-    gate = Gate(old.items, new.slices, strictness.tolerance)
+    sides = old.items, new.slices, strictness.tolerance
+    gate = Gate(*sides) if new.kind == YES_NO else ScoreGate(*sides, _open_metrics(new))
     return Comparison(
         [_change(gate, name, metric, strictness.exact) for name, metric in gate.cells],
         changed_answers=sum(item.answer != old.items[key].answer for key, item in new.items.items()),
@@ -107,12 +133,17 @@ def compare(old: Run, new: Run, strictness: Strictness) -> Comparison:
     )
 
 
+def _open_metrics(run: Run) -> list[str]:
+    return metrics_of(run.kind, judged="judge" in run.provenance)
+
+
 def _change(gate: Gate, name: str, metric: str, exact: bool) -> Change:
     paired = gate.cells[name, metric]
     before, after = (side.items for side in gate.sides[name])
     regressed = gate.fails(name, metric)
     # The flips that went the way of the change are the ones that explain it.
-    flips = (paired.moves * (paired.change or -1) > 0).nonzero()[0].tolist()
+    explaining = paired.moves * (paired.change or -1)
+    flips = sorted((explaining > 0).nonzero()[0].tolist(), key=lambda index: -explaining[index])
     if exact and not regressed:
         flips = [index for index, item in enumerate(after) if item.answer != before[index].answer]
         regressed = bool(flips)
@@ -134,5 +165,6 @@ def _change(gate: Gate, name: str, metric: str, exact: bool) -> Change:
 
 
 def _describe_flip(old: Item, new: Item) -> str:
-    answers = f"{quoted(old.answer or '', 30)} -> {quoted(new.answer or '', 30)}"
-    return f"{plain(new.video)} {quoted(new.text)} (truth {new.label}): {answers}"
+    length, truth = (30, new.label) if new.is_yes_no else (70, quoted(new.label))
+    answers = f"{quoted(old.answer or '', length)} -> {quoted(new.answer or '', length)}"
+    return f"{plain(new.video)} {quoted(new.text)} (truth {truth}): {answers}"

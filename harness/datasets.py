@@ -1,7 +1,7 @@
-"""Reads question files in AVHBench's format."""
+"""A question file with its clips."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,29 +9,20 @@ from pathlib import Path
 from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import digest
-from avconflict.harness.questions import (
-    ALL,
-    CAPTION_TASK,
-    CONDITIONS,
-    MATCHING_TASK,
-    SIGHT_TASK,
-    SOUND_TASK,
-    Condition,
-    Question,
-    by_slice,
-)
-from avconflict.harness.reading import NO, YES, parse
-from avconflict.harness.rows import Row, read_rows, tidy
+from avconflict.harness.formats import activitynet_qa, cmm, msvd_qa, music_avqa, plain
+from avconflict.harness.formats.layout import VIDEO_SUFFIXES, Layout, find_clip, one_file, padded_ids  # noqa: F401
+from avconflict.harness.formats.plain import LABEL, TEXT, VIDEO, questions_from  # noqa: F401
+from avconflict.harness.questions import CAPTION_TASK, CAPTIONS, QA, YES_NO, Kind, Question, by_slice, of_kind
+from avconflict.harness.rows import Row, read_rows
 
 DEMO = "demo"
 DEMO_FILE = Path(__file__).parent / "demo" / "questions.json"
-VIDEO_SUFFIXES = (".mp4", ".mkv", ".webm", ".mov", ".avi", ".m4v")
-
-VIDEO = ("video_id", "video")
-TEXT = ("text", "question")
-LABEL = ("label", "answer")
-TWIN = ("twin", "same_picture_as")
-YES_NO_TASKS = (SOUND_TASK, SIGHT_TASK, MATCHING_TASK)
+BENCHMARKS = (music_avqa, cmm, activitynet_qa, msvd_qa)
+NONE_OF_KIND = {
+    YES_NO: "no question has the label Yes or No; captions and open questions have suites of their own",
+    CAPTIONS: f"no row asks for a caption: none has a task such as {CAPTION_TASK}, or no task and an open answer",
+    QA: "every row asks for a caption; run the captions suite",
+}
 
 
 @dataclass(frozen=True)
@@ -44,116 +35,87 @@ class Dataset:
     limit: int | None = None
     twins: Mapping[str, str] = field(default_factory=dict, compare=False)
     """For each clip that the file itself pairs with others, one clip that stands for them all."""
+    format: str | None = None
+    locate: Callable[[Path, str], ClipFiles] = field(default=one_file, compare=False)
+    given_ids: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The file's own `question_id` of each question that has one."""
+    stray_label: str | None = None
+    """A fault only where Yes/No questions are picked out from the rest."""
+    _slices: dict[Kind, dict[str, list[Question]]] = field(default_factory=dict, init=False, compare=False)
+    _files: dict[str, ClipFiles] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def fingerprint(self) -> str:
         """Of the whole file's questions, whatever their order and the limit."""
         return digest([(question.id, question.condition) for question in self.questions])[:16]
 
-    @cached_property
+    @property
     def slices(self) -> dict[str, list[Question]]:
-        """The Yes/No questions of the sampled clips. A smaller sample is part of every larger one."""
-        yes_no = [question for question in self.questions if question.is_yes_no]
-        if self.limit is None:
-            return by_slice(yes_no)
-        sample = set(sorted({question.video for question in yes_no}, key=digest)[: self.limit])
-        return by_slice(question for question in yes_no if question.video in sample)
+        return self.slices_of(YES_NO)
 
-    def clip_path(self, video: str) -> Path:
-        return self._clip_paths[video]
+    def slices_of(self, kind: Kind) -> dict[str, list[Question]]:
+        """That kind's questions on the sampled clips. A smaller sample is part of every larger one."""
+        if kind not in self._slices:
+            questions = of_kind(self.questions, kind)
+            if self.limit is not None:
+                sample = set(sorted({question.video for question in questions}, key=digest)[: self.limit])
+                questions = [question for question in questions if question.video in sample]
+            self._slices[kind] = by_slice(questions, kind)
+        return self._slices[kind]
+
+    def require(self, kind: Kind) -> None:
+        if kind == YES_NO and self.stray_label:
+            raise InputError(self.stray_label)
+        if not self.slices_of(kind):
+            raise InputError(f"{self.path}: {NONE_OF_KIND[kind]}")
 
     def clip_files(self, video: str) -> ClipFiles:
-        return ClipFiles.of(self.clip_path(video))
+        if video not in self._files:
+            self._files[video] = self.locate(self.videos, video)
+        return self._files[video]
 
-    @cached_property
-    def _clip_paths(self) -> dict[str, Path]:
-        return {video: find_clip(self.videos, video) for video in {question.video for question in self.questions}}
-
-
-def find_clip(folder: Path, video: str) -> Path:
-    """The file for an id, with or without its extension. If there is none, the path it should have."""
-    named = folder / video
-    if named.suffix.lower() in VIDEO_SUFFIXES:
-        return named
-    candidates = [folder / f"{video}{suffix}" for suffix in (*VIDEO_SUFFIXES, "")]
-    return next((path for path in candidates if path.is_file()), candidates[0])
+    def clip_path(self, video: str) -> Path:
+        return self.clip_files(video).paths[0]
 
 
 def load_dataset(source: str, name: str | None = None, videos: Path | None = None, limit: int | None = None) -> Dataset:
     path = DEMO_FILE if source == DEMO else Path(source).expanduser()
+    rows = read_rows(path, plain.COLUMNS, *(benchmark.COLUMNS for benchmark in BENCHMARKS))
+    benchmark = next((benchmark for benchmark in BENCHMARKS if benchmark.recognises(rows[0], path)), None)
+    layout = benchmark.convert(rows, path) if benchmark else Layout(rows)
     if videos is None or source == DEMO:
-        videos = path.parent / "videos"
-    rows = read_rows(path, [VIDEO, TEXT, LABEL])
+        videos = _default_folder(path, layout)
+    rows = _with_leading_zeros(layout.rows, videos)
+    questions = plain.row_by_row(rows)
+    given_ids = {own.id: row.optional(["question_id"]) for own, row in zip(questions, rows, strict=True)}
     return Dataset(
-        name or (DEMO if source == DEMO else path.stem), path, videos, questions_from(rows), limit, _twins(rows)
+        name or (DEMO if source == DEMO else path.stem),
+        path,
+        videos,
+        tuple(sorted(questions, key=lambda question: question.id)),
+        limit,
+        plain.twins_from(rows),
+        layout.format,
+        layout.locate,
+        {key: given for key, given in given_ids.items() if given},
+        None if layout.has_open_answers else plain.stray_label(rows, questions),
     )
 
 
-def _twins(rows: list[Row]) -> dict[str, str]:
-    groups: dict[str, set[str]] = {}
-    for row in rows:
-        if twin := row.optional(TWIN):
-            smaller, larger = sorted((groups.setdefault(v, {v}) for v in (row.required(VIDEO), twin)), key=len)
-            if smaller is not larger:
-                larger |= smaller
-                groups |= dict.fromkeys(smaller, larger)
-    return {video: min(group) for video, group in groups.items()}
+def _default_folder(path: Path, layout: Layout) -> Path:
+    """One of the layout's, or the file's own if the first clip's path starts there."""
+    folders = [path.parent / name for name in layout.folders]
+    usual = next(filter(Path.is_dir, folders), folders[0])
+    first = layout.rows[0].required(VIDEO)
+    found = (folder for folder in (usual, path.parent) if os.path.isfile(layout.locate(folder, first).paths[0]))  # noqa: PTH113
+    return next(found, usual)
 
 
-def questions_from(rows: list[Row]) -> tuple[Question, ...]:
-    spellings = {task.casefold(): task for task in (*YES_NO_TASKS, CAPTION_TASK)}
-    fields = []
-    for row in rows:
-        task = tidy(row.optional(["task"]) or "")
-        if task in (ALL, *CONDITIONS):
-            raise InputError(f"{row.place}: a task cannot be called {task!r}, which is the name of a slice")
-        task = spellings.get(task.casefold(), task)
-        fields.append((row.required(VIDEO), task, row.required(TEXT), _label(row, task)))
-    _refuse_stray_labels(rows, fields)
-    conditions = _conditions(rows, fields)
+def _with_leading_zeros(rows: list[Row], videos: Path) -> list[Row]:
+    padded = padded_ids(videos)
 
-    # Rows may repeat, even with opposite labels. Each is kept; only rows equal in every field need a number.
-    seen = Counter[str]()
-    questions = []
-    for video, task, text, label in fields:
-        key = f"{video}:{digest(task, tidy(text), tidy(label))[:8]}"
-        seen[key] += 1
-        unique = key if seen[key] == 1 else f"{key}-{seen[key]}"
-        questions.append(Question(unique, video, task, text, label, conditions.get(video, "unlabelled")))
-    return tuple(sorted(questions, key=lambda question: question.id))
+    def restored(row: Row) -> Row:
+        ids = {names[0]: row.optional(names) for names in (VIDEO, plain.TWIN)}
+        return row.replacing(**{column: padded[video] for column, video in ids.items() if video in padded})
 
-
-def _label(row: Row, task: str) -> str:
-    label = row.required(LABEL)
-    label = {"yes": YES, "no": NO, "true": YES, "false": NO}.get(label.lower().rstrip("."), label)
-    if task in YES_NO_TASKS and label not in (YES, NO):
-        raise InputError(f"{row.place}: the label must be Yes or No in {task}, not {label!r}")
-    return label
-
-
-def _refuse_stray_labels(rows: list[Row], fields: list[tuple[str, str, str, str]]) -> None:
-    """A mistyped label would otherwise turn its row into an open question, and leave the denominator."""
-    balance = Counter[str]()
-    for _, task, _, label in fields:
-        balance[task] += 1 if label in (YES, NO) else -1
-    for row, (_, task, _, label) in zip(rows, fields, strict=True):
-        if balance[task] > 0 and label not in (YES, NO) and (len(label.split()) == 1 or parse(label)):
-            raise InputError(f"{row.place}: the label {label!r} is neither Yes nor No, unlike most in its task")
-
-
-def _conditions(rows: list[Row], fields: list[tuple[str, str, str, str]]) -> dict[str, Condition]:
-    """By a clip's `condition` field, else by its AV Matching label."""
-    stated: dict[str, set[Condition]] = defaultdict(set)
-    implied: dict[str, set[Condition]] = defaultdict(set)
-    for row, (video, task, _, label) in zip(rows, fields, strict=True):
-        if condition := (row.optional(["condition"]) or "").lower():
-            if condition not in CONDITIONS:
-                raise InputError(
-                    f"{row.place}: the condition must be one of {', '.join(CONDITIONS)}, not {condition!r}"
-                )
-            stated[video].add(condition)
-            if len(stated[video]) > 1:
-                raise InputError(f"{row.place}: clip {video} was given another condition in an earlier row")
-        if task == MATCHING_TASK:
-            implied[video].add("agreement" if label == YES else "conflict")
-    return {video: found.pop() for video, found in (implied | stated).items() if len(found) == 1}
+    return list(map(restored, rows)) if padded else rows

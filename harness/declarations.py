@@ -18,6 +18,8 @@ VALUES = {
     "cluster": ("ADDRESS", "Run the replicas on this Dask scheduler's workers, as in tcp://head:8786"),
     "dtype": ("DTYPE", "float32, bfloat16 or float16. Default: float32 on a CPU, else bfloat16"),
     "suffix": ("TEXT", "Added to Yes/No questions. Default: 'Answer yes or no.'"),
+    "qa-suffix": ("TEXT", "Added to open questions. Default: 'Answer the question using a single word or phrase.'"),
+    "judge": ("openai:MODEL@URL", "A language model that also scores captions and open answers"),
     "system-prompt": ("TEXT", "Default: the model's own"),
     "frames": ("N", "Frames taken from each clip. Default: the model's own number"),
     "max-new-tokens": ("N", "The longest answer. Default: 8 tokens for Yes/No questions, 64 for others"),

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from avconflict.harness.items import Item
 from avconflict.harness.metrics import Estimate, score_change
+from avconflict.harness.questions import YES_NO
 from avconflict.harness.runs import Run
 
 COMPARED = ("accuracy", "d_prime", "criterion")
@@ -31,6 +32,7 @@ class DecoderEffect:
 
 
 def decoder_effects(runs: Sequence[Run]) -> Iterator[DecoderEffect]:
+    runs = [run for run in runs if run.kind == YES_NO]
     greedy = {run.key[:2]: run for run in runs if run.decoder == "greedy"}
     for run in runs:
         plain = greedy.get(run.key[:2])

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from avconflict.harness.interventions import read_intervention
 from avconflict.harness.items import Item
 from avconflict.harness.jobs import Answer, Failure, Work
 from avconflict.harness.metrics import count, score, score_gaps
+from avconflict.harness.open_answers.metrics import metrics_of, score_open
+from avconflict.harness.open_answers.scoring import with_scores, with_verdicts
 from avconflict.harness.options import Options
 from avconflict.harness.predictions import match_predictions
-from avconflict.harness.questions import ALL, Question
+from avconflict.harness.questions import ALL, QA, YES_NO, Kind, Question, of_kind
 from avconflict.harness.runs import Run
 from avconflict.harness.specs import CONTROLS, PREDICTIONS, ModelSpec
 from avconflict.harness.store import cache_folder, open_store
@@ -31,10 +34,12 @@ class Need:
     dataset: Dataset
     decoder: Decoder
     slices: frozenset[str]
+    kind: Kind = YES_NO
 
-    @property
+    @cached_property
     def questions(self) -> list[Question]:
-        wanted = {question.id: question for name in self.slices for question in self.dataset.slices[name]}
+        every = self.dataset.slices_of(self.kind)
+        wanted = {question.id: question for name in self.slices for question in every[name]}
         return [wanted[key] for key in sorted(wanted)]
 
 
@@ -46,7 +51,7 @@ def evaluate(needs: Sequence[Need], options: Options) -> tuple[list[Run], Work]:
     if inferred:
         inferred_runs, work = _infer(list(inferred.values()), options)
         runs |= zip(inferred, inferred_runs, strict=True)
-    return [runs[index] for index in range(len(needs))], work
+    return [_with_verdicts(runs[index], need, options) for index, need in enumerate(needs)], work
 
 
 def _read_off(need: Need, options: Options) -> Run:
@@ -54,9 +59,7 @@ def _read_off(need: Need, options: Options) -> Run:
     if source in CONTROLS:
         replies: Replies = {question.id: Answer(CONTROLS[source]) for question in need.questions}
         return build_run(need, replies, {"family": source})
-    replies = match_predictions(
-        Path(source.removeprefix(PREDICTIONS)), need.dataset.questions, options.prompting.suffix
-    )
+    replies = match_predictions(Path(source.removeprefix(PREDICTIONS)), need.dataset, options.prompting)
     return build_run(need, replies, {"family": "predictions"})
 
 
@@ -70,6 +73,8 @@ def _infer(needs: Sequence[Need], options: Options) -> tuple[list[Run], Work]:
         for need, by_id in zip(needs, asks, strict=True):
             checkpoint = checkpoints[need.model.source]
             provenance = answerer.provenance(checkpoint, need.decoder) | asdict(options.prompting)
+            if need.kind != QA:
+                del provenance["qa_suffix"]
             notes = _clip_notes(checkpoint, {ask.clip for ask in by_id.values()}, answerer)
             runs.append(build_run(need, {key: next(replies) for key in by_id}, provenance, notes))
     return runs, answerer.work
@@ -81,7 +86,7 @@ def _asks(need: Need, checkpoint: Checkpoint, options: Options) -> dict[str, Ask
             checkpoint,
             need.decoder,
             need.dataset.clip_path(question.video),
-            options.prompting.prompt(question.text, yes_no=question.is_yes_no),
+            options.prompting.prompt(question.text, yes_no=question.is_yes_no, brief=need.kind == QA),
         )
         for question in need.questions
     }
@@ -97,27 +102,52 @@ def _clip_notes(checkpoint: Checkpoint, clips: set[Path], answerer: Answerer) ->
     return notes + [f"in {oddities[note]:,} of {len(clips):,} clips {note}" for note in sorted(oddities)]
 
 
+def _with_verdicts(run: Run, need: Need, options: Options) -> Run:
+    if not options.judge or need.kind == YES_NO:
+        return run
+    with open_store(cache_folder(options.cache)) as store:
+        items, judged_by = with_verdicts(run.items, need.kind, options.judge, store)
+    return _scored(need, items, run.provenance | judged_by, run.notes)
+
+
 def build_run(need: Need, replies: Replies, provenance: dict[str, Any], notes: Sequence[str] = ()) -> Run:
+    dataset = need.dataset
     items = {question.id: _item(question, replies[question.id]) for question in need.questions}
+    size = len(of_kind(dataset.questions, need.kind))
+    about: dict[str, Any] = {"questions": dataset.fingerprint} | ({"format": dataset.format} if dataset.format else {})
+    if need.kind == YES_NO:
+        about |= {"yes_no_questions": size, "open_questions": len(dataset.questions) - size}
+    else:
+        items, scored_by = with_scores(items, dataset, need.kind)
+        about |= {"rows": size} | scored_by
+    return _scored(need, items, about | provenance, notes)
+
+
+def _scored(need: Need, items: dict[str, Item], provenance: dict[str, Any], notes: Sequence[str]) -> Run:
     answered = {key for key, item in items.items() if item.answer is not None}
     # A slice with a question missing has no score: its denominator must not shrink.
     slices = {
         name: [items[question.id] for question in questions]
-        for name, questions in need.dataset.slices.items()
+        for name, questions in need.dataset.slices_of(need.kind).items()
         if all(question.id in answered for question in questions)
     }
-    metrics = {name: score(members) for name, members in slices.items()}
-    if ALL in slices:
-        metrics[ALL] |= score_gaps(slices[ALL])
-    yes_no = sum(question.is_yes_no for question in need.dataset.questions)
-    counted = {"yes_no_questions": yes_no, "open_questions": len(need.dataset.questions) - yes_no}
+    if need.kind == YES_NO:
+        metrics = {name: score(members) for name, members in slices.items()}
+        counts = {name: count(members) for name, members in slices.items()}
+        if ALL in slices:
+            metrics[ALL] |= score_gaps(slices[ALL])
+    else:
+        names = metrics_of(need.kind, judged="judge" in provenance)
+        metrics = {name: score_open(members, names) for name, members in slices.items()}
+        counts = {name: {"n": len(own), "clips": len({item.video for item in own})} for name, own in slices.items()}
     return Run(
         model=need.model.name,
         dataset=need.dataset.name,
         decoder=str(need.decoder),
-        provenance={"questions": need.dataset.fingerprint} | counted | provenance,
+        kind=need.kind,
+        provenance=provenance,
         notes=list(notes),
-        counts={name: count(members) for name, members in slices.items()},
+        counts=counts,
         metrics=metrics,
         items=items,
     )

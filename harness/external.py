@@ -17,6 +17,7 @@ from avconflict.harness.settings import Inputs
 WORKER, ENDPOINT, PYTHON = "worker", "openai", "python"
 ENTRY_POINT_GROUP = "avconflict.models"
 KEY_VARIABLE = "AVCONFLICT_API_KEY"
+JUDGE_KEY_VARIABLE = "AVCONFLICT_JUDGE_API_KEY"
 HONOURED_INPUTS = {
     WORKER: ("system_prompt", "frames", "mute", "blank"),
     ENDPOINT: ("system_prompt", "frames", "mute", "blank"),
@@ -82,6 +83,12 @@ def parse_external(source: str, folder: Path, serving: Serving) -> External | No
     return None
 
 
+def parse_judge(text: str, serving: Serving) -> External:
+    if not text.startswith(f"{ENDPOINT}:"):
+        raise InputError("a judge is given as openai:MODEL@URL, as in openai:my-judge@http://localhost:8000/v1")
+    return External(ENDPOINT, *_parse_endpoint(text.partition(":")[2], JUDGE_KEY_VARIABLE), Path(), serving)
+
+
 def _parse_worker(command: str) -> tuple[str, tuple[str, ...]]:
     try:
         words = shlex.split(command)
@@ -95,7 +102,7 @@ def _parse_worker(command: str) -> tuple[str, tuple[str, ...]]:
     return name, tuple(str(Path(word).expanduser()) if word.startswith("~/") else word for word in words)
 
 
-def _parse_endpoint(text: str) -> tuple[str, tuple[str, ...]]:
+def _parse_endpoint(text: str, key_variable: str = KEY_VARIABLE) -> tuple[str, tuple[str, ...]]:
     """No message repeats the text, which may hold a password."""
     found = _MODEL_AT_URL.fullmatch(text)
     try:
@@ -106,7 +113,7 @@ def _parse_endpoint(text: str) -> tuple[str, tuple[str, ...]]:
     if not found or not is_valid:
         raise InputError("an endpoint is given as openai:MODEL@URL, as in openai:my-model@http://localhost:8000/v1")
     if any(mark in found["url"] for mark in "@?#"):
-        raise InputError(f"an endpoint's URL cannot hold a user, a password or a query; put the key in {KEY_VARIABLE}")
+        raise InputError(f"an endpoint's URL cannot hold a user, a password or a query; put the key in {key_variable}")
     return Path(found["model"]).name or ENDPOINT, (found["model"], found["url"].rstrip("/"))
 
 

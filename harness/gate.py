@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from avconflict.harness.items import Item
-from avconflict.harness.paired import GATED, Answers, PairedChange
+from avconflict.harness.paired import GATED, Answers, Paired, PairedChange
 from avconflict.harness.questions import ALL
 from avconflict.harness.resampling import holm
 
@@ -26,15 +26,14 @@ class Gate:
             name: (Answers([old[item.id] for item in items]), Answers(items)) for name, items in new_slices.items()
         }
         self.cells = {
-            (name, metric): PairedChange(metric, *self.sides[name])
-            for name, items in new_slices.items()
-            for metric in gated_metrics({item.label for item in items})
+            (name, metric): paired
+            for name, sides in self.sides.items()
+            for metric, paired in self._pair(*sides).items()
         }
         self.p_values = self._corrected()
 
     def fails(self, name: str, metric: str) -> bool:
-        change = self.cells[name, metric].change
-        size = abs(change) if metric == "yes_rate" else -change
+        size, _ = self._harm(metric, self.cells[name, metric])
         if self.p_values[name, metric] > ALPHA or size <= self.tolerance + 1e-12:
             return False
         return metric != "yes_rate" or not self._is_improvement(name)
@@ -43,18 +42,27 @@ class Gate:
         drop = self.cells[name, "accuracy"].detectable_drop(ALPHA / len(self.cells))
         return drop and max(drop, self.tolerance)
 
+    def _pair(self, old: Answers, new: Answers) -> dict[str, Paired]:
+        return {metric: PairedChange(metric, old, new) for metric in gated_metrics({item.label for item in new.items})}
+
+    def _harm(self, metric: str, paired: Paired) -> tuple[float, float]:
+        """How far the metric went the wrong way, and the chance of that if nothing had changed."""
+        return (abs(paired.change), paired.p_moved) if metric == "yes_rate" else (-paired.change, paired.p_fell)
+
     def _corrected(self) -> dict[Cell, float]:
         """Holm over the distinct tests: a cell in which nothing moved cannot fail, and equal cells count once."""
         tests, raw = {}, {}
         for (name, metric), paired in self.cells.items():
             if paired.per_clip.any():
                 items = self.sides[name][1].items
+                _, p_value = self._harm(metric, paired)
                 test = tests[name, metric] = (
                     metric == "yes_rate",
+                    p_value,
                     tuple(items[index].id for index in paired.moves.nonzero()[0]),
                     paired.per_clip[paired.per_clip != 0].tobytes(),
                 )
-                raw[test] = paired.p_moved if metric == "yes_rate" else paired.p_fell
+                raw[test] = p_value
         adjusted = dict(zip(raw, holm(list(raw.values())), strict=True))
         return {cell: adjusted[tests[cell]] if cell in tests else 1.0 for cell in self.cells}
 

@@ -30,4 +30,7 @@ class Item(Question):
 
     @property
     def is_right(self) -> bool:
-        return self.reading == self.label
+        """For an open question, by the judge if there was one. A caption is never right."""
+        if self.scores is None:
+            return self.reading == self.label
+        return bool(self.scores.get("judge_accuracy", self.scores.get("accuracy")))

@@ -1,15 +1,14 @@
 """All that a user chose for a run of the suites, checked and parsed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from avconflict.harness.datasets import Dataset
 from avconflict.harness.decoders import DEFAULTS, Decoder
 from avconflict.harness.errors import InputError
-from avconflict.harness.external import Serving, refuse_ignored_settings
+from avconflict.harness.external import External, Serving, refuse_ignored_settings
 from avconflict.harness.mechanism.settings import ProbeSettings
-from avconflict.harness.questions import ALL
 from avconflict.harness.settings import Inputs, Prompting, Strictness
 from avconflict.harness.specs import PREDICTIONS, ModelSpec
 
@@ -35,6 +34,7 @@ class Options:
     cluster: str | None
     dtype: str | None
     serving: Serving
+    judge: External | None
     probing: ProbeSettings
     artifacts: Path | None
     models_are_default: bool
@@ -43,16 +43,15 @@ class Options:
     def __post_init__(self) -> None:
         _refuse_shared_names("models", [model.name for model in self.models])
         _refuse_shared_names("data sets", [dataset.name for dataset in self.datasets])
-        for dataset in self.datasets:
-            if ALL not in dataset.slices:
-                raise InputError(f"{dataset.path}: no question has the label Yes or No")
         for model in self.models:
             if model.source.startswith(PREDICTIONS) and self.inputs != Inputs():
                 raise InputError(f"{model.name}: its answers are already made, so input settings cannot change them")
         if all(model.has_fixed_answers for model in self.models) and list(self.decoders) != [Decoder()]:
             raise InputError(f"{self.models[0].name}: its answers are already made, so a decoder cannot change them")
         externals = [model.external for model in self.models]
-        refuse_ignored_settings(externals, self.serving, self.inputs, self.decoders, self.dtype)
+        # A judge takes the timeout and the concurrency too.
+        serving = replace(self.serving, timeout=None, concurrency=None) if self.judge else self.serving
+        refuse_ignored_settings(externals, serving, self.inputs, self.decoders, self.dtype)
 
     def decoders_for(self, model: ModelSpec, *, comparing: bool) -> Sequence[Decoder]:
         """Tests that compare decoders take all of them by default."""

@@ -16,6 +16,7 @@ from avconflict.harness.tally import Floats, clip_numbers
 
 Flags = NDArray[np.bool_]
 POWER = 0.8
+SCORE_STEPS = 128
 
 
 class Answers:
@@ -53,25 +54,19 @@ GATED = {
 }
 
 
-class PairedChange:
-    """Over the questions that count for the metric on both sides, so that the denominator is the same."""
+class Paired:
+    """The change in a weighted mean of one value per question. A weight of zero leaves a question out."""
 
-    def __init__(self, metric: str, old: Answers, new: Answers) -> None:
-        gated = GATED[metric]
-        among = gated.among(old) & gated.among(new)
-        self._clips = new.clips
-        self._weights: Floats = among.astype(float)
-        if metric == "balanced_accuracy":
-            share_yes = new.truth_yes.mean()
-            self._weights = np.where(new.truth_yes, 0.5 / share_yes, 0.5 / (1 - share_yes))
-        self.n = int(among.sum())
-        self.moves = (gated.hit(new).astype(int) - gated.hit(old)) * among
-        """Per question: -1, 0 or 1."""
-        self.old, self.new = (
-            float(gated.hit(side) @ self._weights / self.n) if self.n else None for side in (old, new)
-        )
-        # The exact test needs whole numbers. Rounding the weights changes its statistic a little, not its level.
-        self.per_clip = self._by_clip(self.moves * np.rint(4 * self._weights)).astype(np.int64)
+    def __init__(self, old: Floats, new: Floats, weights: Floats, clips: NDArray[np.intp]) -> None:
+        self._clips, self._weights = clips, weights
+        self.n = int(np.count_nonzero(weights))
+        self.moves = (new - old) * (weights != 0)
+        self.old, self.new = (float(side @ weights / self.n) if self.n else None for side in (old, new))
+        # The exact test needs whole numbers. Rounding changes its statistic a little, not its level.
+        per_clip = self._by_clip(self.moves * np.rint(4 * weights))
+        if (self.moves % 1).any() and per_clip.any():
+            per_clip = np.rint(per_clip / np.abs(per_clip).max() * SCORE_STEPS)
+        self.per_clip = per_clip.astype(np.int64)
         self.p_fell, self.p_rose = sign_flip_tails(self.per_clip)
 
     @property
@@ -90,7 +85,7 @@ class PairedChange:
 
     def detectable_drop(self, level: float) -> float | None:
         """The smallest drop, spread over separate clips, that a test at `level` would catch four times in five."""
-        by_clip = self._by_clip(self.moves.astype(float))
+        by_clip = self._by_clip(self.moves)
         churn = float(by_clip @ by_clip - (by_clip**2 * np.sign(by_clip)).sum() * np.sign(by_clip.sum()))
         z, z_power = NormalDist().inv_cdf(1 - level), NormalDist().inv_cdf(POWER)
         # k more broken answers are caught when k - z_power * sqrt(churn) >= z * sqrt(churn + k).
@@ -100,3 +95,15 @@ class PairedChange:
 
     def _by_clip(self, values: Floats) -> Floats:
         return np.bincount(self._clips, values).astype(float)
+
+
+class PairedChange(Paired):
+    """Of a Yes/No metric, over the questions that count for it on both sides, so that the denominator is the same."""
+
+    def __init__(self, metric: str, old: Answers, new: Answers) -> None:
+        gated = GATED[metric]
+        weights = (gated.among(old) & gated.among(new)).astype(float)
+        if metric == "balanced_accuracy":
+            share_yes = new.truth_yes.mean()
+            weights = np.where(new.truth_yes, 0.5 / share_yes, 0.5 / (1 - share_yes))
+        super().__init__(gated.hit(old).astype(float), gated.hit(new).astype(float), weights, new.clips)

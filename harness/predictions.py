@@ -5,17 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from avconflict.harness.datasets import VIDEO_SUFFIXES
+from avconflict.harness.datasets import Dataset
 from avconflict.harness.errors import InputError
+from avconflict.harness.formats import cmm, plain
+from avconflict.harness.formats.layout import VIDEO_SUFFIXES
 from avconflict.harness.jobs import Answer, Failure
 from avconflict.harness.questions import Question
 from avconflict.harness.rows import Row, read_rows, tidy
-from avconflict.harness.settings import YES_NO_SUFFIX
+from avconflict.harness.settings import QA_SUFFIX, YES_NO_SUFFIX, Prompting
 
-VIDEO = ("video_id", "video", "id")
-TEXT = ("text", "question", "prompt")
+CLIP = plain.VIDEO
+# The papers' scripts write the clip's id here for AVHBench, and the question's for other benchmarks.
+ID = ("id", "question_id")
+VIDEO = (*CLIP[:2], ID[0], *CLIP[2:], ID[1])
+TEXT = plain.TEXT
 # Not `answer`: in AVCD's outputs, and in question files, that is the label.
-PREDICTION = ("prediction", "pred", "response", "output")
+PREDICTION = ("prediction", "pred", "response", "output", "model_answer", "model_output", "completion")
 LABEL = ("label", "gold_label", "answer")
 
 
@@ -27,18 +32,33 @@ class _Prediction:
     place: str
 
 
-def match_predictions(path: Path, questions: Sequence[Question], suffix: str) -> dict[str, Answer | Failure]:
-    """A reply for each question's id. Give all of a file's questions: repeated ones share out their rows."""
+def match_predictions(path: Path, dataset: Dataset, prompting: Prompting) -> dict[str, Answer | Failure]:
+    """A reply for every question of the data set, by its id. Repeated questions share out their rows."""
+    endings = [own.strip().casefold() for own in (prompting.suffix, YES_NO_SUFFIX, prompting.qa_suffix, QA_SUFFIX)]
     wanted: dict[tuple[str, str], list[Question]] = defaultdict(list)
-    for question in questions:
-        wanted[_without_extension(question.video), _wording(question.text, suffix)].append(question)
+    by_given_id: dict[tuple[str | None, str], set[str]] = defaultdict(set)
+    for question in dataset.questions:
+        video, wording = _without_extension(question.video), _wording(question.text, endings)
+        wanted[video, wording].append(question)
+        if question.id in dataset.given_ids:
+            by_given_id[dataset.given_ids[question.id], wording].add(video)
     videos = _spellings({video for video, _ in wanted})
 
     found: dict[tuple[str, str], list[_Prediction]] = defaultdict(list)
-    for row in read_rows(path, [VIDEO, TEXT, PREDICTION]):
-        named = _without_extension(row.required(VIDEO))
-        video = next((videos[name] for name in _looser_forms(named) if name in videos), named)
-        found[video, _wording(row.required(TEXT), suffix)].append(_read(row))
+    rows = read_rows(path, [VIDEO, TEXT, PREDICTION])
+    worded = [(row, _wording(row.required(TEXT), endings)) for row in rows]
+    # Decided for the whole file, since one number can be a question's id and a clip's too.
+    ids_are_of_questions = 2 * sum((row.optional(ID), wording) in by_given_id for row, wording in worded) > len(rows)
+    for row, wording in worded:
+        if ids_are_of_questions and not row.optional(CLIP):
+            clips = by_given_id.get((row.optional(ID), wording), set())
+            if len(clips) > 1:
+                raise InputError(f"{row.place}: questions on several clips have this id and wording; add `video_id`")
+        else:
+            named = _without_extension(cmm.clip_id(row) if cmm.recognises(row, path) else row.required(VIDEO))
+            clips = {next((videos[name] for name in _looser_forms(named) if name in videos), named)}
+        for video in clips:
+            found[video, wording].append(_read(row))
     if not found.keys() & wanted.keys():
         raise InputError(f"{path}: no row has the clip and the wording of any question; is it for another data set?")
 
@@ -51,7 +71,7 @@ def match_predictions(path: Path, questions: Sequence[Question], suffix: str) ->
 
 def _read(row: Row) -> _Prediction:
     if row.cells.keys().isdisjoint(PREDICTION):
-        raise InputError(f"{row.place}: no `{'` or `'.join(PREDICTION)}`")
+        raise InputError(f"{row.place}: no `{'` or `'.join(PREDICTION[:4])}`")
     text, error = row.optional(PREDICTION), row.optional(["error"])
     failed = text is None or (error and error.lower() not in ("none", "null", "nan", "false", "0", "0.0"))
     reply = (
@@ -78,10 +98,10 @@ def _choose(path: Path, question: Question, repeats: list[Question], rows: list[
     return Failure(f"{len(texts)} rows answer it differently, among them {rows[0].place} and {rows[-1].place}")
 
 
-def _wording(text: str, suffix: str) -> str:
+def _wording(text: str, endings: Sequence[str]) -> str:
     wording = tidy(text).casefold()
-    for ending in (suffix, YES_NO_SUFFIX):
-        wording = wording.removesuffix(ending.strip().casefold()).rstrip()
+    for ending in endings:
+        wording = wording.removesuffix(ending).rstrip()
     return wording
 
 

@@ -1,7 +1,7 @@
 """Questions, and the slices that they fall into."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -37,6 +37,10 @@ class Question:
         return self.label in (YES, NO)
 
     @property
+    def is_caption(self) -> bool:
+        return "caption" in self.task.casefold() and not self.is_yes_no
+
+    @property
     def slices(self) -> list[str]:
         names = [ALL, self.condition]
         if self.task:
@@ -45,18 +49,40 @@ class Question:
                 names.append(f"{self.task}/{self.condition}")
         return names
 
+    @property
+    def open_slices(self) -> list[str]:
+        """A task such as `Audio/Counting` also counts toward `Audio`."""
+        tasks = [] if self.task == CAPTION_TASK else [self.task.partition("/")[0], self.task]
+        condition = "" if self.condition == "unlabelled" else self.condition
+        return list(dict.fromkeys(filter(None, [ALL, condition, *tasks])))
+
 
 AnyQuestion = TypeVar("AnyQuestion", bound=Question)
 
 
-def by_slice(questions: Iterable[AnyQuestion]) -> dict[str, list[AnyQuestion]]:
-    """The Yes/No questions of each slice that has any: `all`, the conditions, then the tasks."""
+def of_kind(questions: Sequence[Question], kind: Kind) -> list[Question]:
+    """The rows that a run of this kind asks."""
+    if kind == YES_NO:
+        return [question for question in questions if question.is_yes_no]
+    if kind == QA:
+        return [question for question in questions if not question.is_caption]
+    captions = [question for question in questions if question.is_caption]
+    return captions or [question for question in questions if not question.task and not question.is_yes_no]
+
+
+def by_slice(questions: Iterable[AnyQuestion], kind: Kind = YES_NO) -> dict[str, list[AnyQuestion]]:
+    """Each slice that has any questions: `all`, the conditions, then the tasks. For Yes/No, only such questions."""
     slices: dict[str, list[AnyQuestion]] = defaultdict(list)
     for question in questions:
-        if question.is_yes_no:
-            for name in question.slices:
+        if question.is_yes_no or kind != YES_NO:
+            for name in question.slices if kind == YES_NO else question.open_slices:
                 slices[name].append(question)
     return {
         name: slices[name]
         for name in sorted(slices, key=lambda name: (name not in (ALL, *CONDITIONS), name != ALL, name))
     }
+
+
+def run_name(kind: Kind, decoder: str) -> str:
+    """Tells a model's runs on one data set apart, and names their baselines."""
+    return decoder if kind == YES_NO else f"{kind}+{decoder}".removesuffix("+greedy")

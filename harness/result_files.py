@@ -12,6 +12,7 @@ from avconflict.harness.files import read_versioned, validate, write_text
 from avconflict.harness.items import Item
 from avconflict.harness.jobs import Work
 from avconflict.harness.mechanism.analysis import Analysis
+from avconflict.harness.questions import YES_NO
 from avconflict.harness.runs import Run
 
 SCHEMA = 1
@@ -56,6 +57,7 @@ def _lines(result: Result) -> list[str]:
     items = {key: _item_fields(item) if isinstance(item, Item) else item for key, item in sorted(result.items.items())}
     return [
         *(_pair(name, getattr(result, name)) for name in ("model", "dataset", "decoder" if is_run else "analysis")),
+        *([_pair("kind", result.kind)] if isinstance(result, Run) and result.kind != YES_NO else []),
         _spread("provenance", result.provenance),
         _pair("notes", result.notes),
         _spread("counts", result.counts) if isinstance(result, Run) else _spread("facts", result.facts),

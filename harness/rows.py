@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -16,6 +17,10 @@ from avconflict.harness.files import MAX_BYTES, parse_json, read_text
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_ROWS = 20
+SNIFFED_CHARACTERS = 500
+
+Columns = Sequence[Sequence[str]]
+"""For each column, the names that it may go by."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,15 @@ class Row:
             raise InputError(f"{self.place}: `{names[0]}` is missing or empty")
         return value
 
+    def replacing(self, /, **cells: Any) -> "Row":
+        return Row(self.place, self.cells | cells)
 
-def read_rows(path: Path, required: Sequence[Sequence[str]]) -> list[Row]:
-    """`required` holds, for each column that a CSV header must have, the names it may go by."""
+
+def read_rows(path: Path, *headers: Columns) -> list[Row]:
+    """A CSV must have one of these sets of columns. A message names only the first."""
     text = read_text(path)
     is_json = text.lstrip().startswith(("[", "{"))
-    rows = list(_json_rows(text, path) if is_json else _csv_rows(text, path, required)) if text.strip() else []
+    rows = list(_json_rows(text, path) if is_json else _csv_rows(text, path, headers)) if text.strip() else []
     if not rows:
         raise InputError(f"{path}: the file has no rows")
     return rows
@@ -74,9 +82,9 @@ def _json_rows(text: str, path: Path) -> Iterator[Row]:
         yield Row(f"{path}, {place}", {_column_name(name): value for name, value in record.items()})
 
 
-def _csv_rows(text: str, path: Path, required: Sequence[Sequence[str]]) -> Iterator[Row]:
+def _csv_rows(text: str, path: Path, headers: Sequence[Columns]) -> Iterator[Row]:
     csv.field_size_limit(MAX_BYTES)
-    separator, header_line, header = _find_header(text, path, required)
+    separator, header_line, header = _find_header(text, path, headers)
     lines = islice(io.StringIO(text), header_line, None)
     # Strict, or a quote that is never closed would swallow the rows after it.
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -92,19 +100,28 @@ def _csv_rows(text: str, path: Path, required: Sequence[Sequence[str]]) -> Itera
         raise InputError(f"{place}: not valid CSV: {error}") from None
 
 
-def _find_header(text: str, path: Path, required: Sequence[Sequence[str]]) -> tuple[str, int, list[str]]:
-    """The separator is the one under which some early row names every required column."""
-    closest: list[Sequence[str]] = list(required)
+def _find_header(text: str, path: Path, headers: Sequence[Columns]) -> tuple[str, int, list[str]]:
+    """The separator, number and names of the first early line that names every required column."""
+    closest: Columns = headers[0]
     for number, line in enumerate(text.split("\n", HEADER_WITHIN_ROWS)[:HEADER_WITHIN_ROWS], 1):
-        for separator in SEPARATORS:
-            header = [
-                _column_name(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            ]
-            missing = [names for names in required if not set(names) & set(header)]
-            if not missing:
-                if repeated := [name for names in required for name in names if header.count(name) > 1]:
-                    raise InputError(f"{path}, line {number}: two columns are named `{repeated[0]}`")
-                return separator, number, header
-            closest = min(closest, missing, key=len)
-    wanted = "; ".join(" or ".join(f"`{name}`" for name in names) for names in closest)
+        with suppress(csv.Error):  # A title has no separator.
+            separator = _separator(line[:SNIFFED_CHARACTERS])
+            header = list(map(_column_name, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
+            for required in headers:
+                if not _lacking(header, required):
+                    if repeated := [name for names in required for name in names if header.count(name) > 1]:
+                        raise InputError(f"{path}, line {number}: two columns are named `{repeated[0]}`")
+                    return separator, number, header
+            closest = min(closest, _lacking(header, headers[0]), key=len)
+    wanted = "; ".join(" or ".join(f"`{name}`" for name in names[:4]) for names in closest)
     raise InputError(f"{path}: does not begin with [ or {{ as JSON does, and no CSV header has the column {wanted}")
+
+
+def _separator(line: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = sorted(SEPARATORS, key=line.count, reverse=True)
+    return sniffer.sniff(line, SEPARATORS).delimiter
+
+
+def _lacking(header: list[str], required: Columns) -> Columns:
+    return [names for names in required if set(names).isdisjoint(header)]

@@ -7,7 +7,7 @@ from pydantic import BaseModel, field_validator
 
 from avconflict.harness.items import Item
 from avconflict.harness.metrics import Estimate
-from avconflict.harness.questions import YES_NO, Kind, by_slice
+from avconflict.harness.questions import YES_NO, Kind, by_slice, run_name
 
 
 class Run(BaseModel):
@@ -32,22 +32,29 @@ class Run(BaseModel):
 
     @property
     def key(self) -> tuple[str, str, str]:
-        return self.dataset, self.model, self.decoder
+        return self.dataset, self.model, run_name(self.kind, self.decoder)
 
     @property
     def title(self) -> str:
-        return f"{self.model} on {self.dataset}" + ("" if self.decoder == "greedy" else f" with {self.decoder}")
+        what = self.model if self.kind == YES_NO else f"{self.kind} of {self.model}"
+        return f"{what} on {self.dataset}" + ("" if self.decoder == "greedy" else f" with {self.decoder}")
 
     @cached_property
     def slices(self) -> dict[str, list[Item]]:
         """The items of each scored slice."""
-        return {name: items for name, items in by_slice(self.items.values()).items() if name in self.metrics}
+        every = by_slice(self.items.values(), self.kind)
+        return {name: items for name, items in every.items() if name in self.metrics}
 
     @property
     def unanswered(self) -> list[Item]:
         return [item for item in self.items.values() if item.answer is None]
 
     @property
+    def whole_size(self) -> int:
+        """How many questions of this kind the data set has."""
+        return int(self.provenance.get("yes_no_questions" if self.kind == YES_NO else "rows", 0))
+
+    @property
     def is_narrowed(self) -> bool:
         """By `-k` or a limit."""
-        return bool(len(self.items) < self.provenance.get("yes_no_questions", 0))
+        return len(self.items) < self.whole_size

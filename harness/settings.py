@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from avconflict.harness.errors import InputError
 
 YES_NO_SUFFIX = " Answer yes or no."
+# CMM's questions end like this.
+OWN_YES_NO_SUFFIX = "Answer with yes or no."
+QA_SUFFIX = " Answer the question using a single word or phrase."
 YES_NO_TOKENS = 8
 OPEN_TOKENS = 64
 MAX_FRAMES = 1024
@@ -38,18 +41,19 @@ class Prompt:
 class Prompting:
     suffix: str = YES_NO_SUFFIX
     max_new_tokens: int | None = None
+    qa_suffix: str = QA_SUFFIX
 
     def __post_init__(self) -> None:
         if self.max_new_tokens is not None and self.max_new_tokens < 1:
             raise InputError(f"the token limit must be at least 1, not {self.max_new_tokens}")
 
-    def prompt(self, question: str, *, yes_no: bool) -> Prompt:
-        if not yes_no:
-            return Prompt(question, self.max_new_tokens or OPEN_TOKENS)
+    def prompt(self, question: str, *, yes_no: bool, brief: bool = False) -> Prompt:
+        """`brief` is for an open question whose answer is to be matched."""
         # Ini files and shells drop the leading space, and some question files already end in the suffix.
-        suffix = self.suffix.strip()
-        text = question if question.endswith(suffix) else f"{question} {suffix}"
-        return Prompt(text, self.max_new_tokens or YES_NO_TOKENS)
+        suffix = (self.suffix if yes_no else self.qa_suffix if brief else "").strip()
+        is_told = question.endswith(suffix) or (self.suffix == YES_NO_SUFFIX and question.endswith(OWN_YES_NO_SUFFIX))
+        limit = self.max_new_tokens or (YES_NO_TOKENS if yes_no else OPEN_TOKENS)
+        return Prompt(question if is_told else f"{question} {suffix}", limit)
 
 
 @dataclass(frozen=True)

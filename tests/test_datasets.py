@@ -66,6 +66,8 @@ def test_a_limit_samples_whole_clips_and_samples_nest():
         "My questions\n\nVideo ID;Task;Question;Answer\n;;;\n001;av matching;Matching, or not?;NO\n",
         json.dumps([ROW | {"label": False}]),
         "label\ttext\ttask\tvideoId\nNo\tMatching, or not?\tAV Matching\t001\n",
+        "Clip;Task;Prompt;Ground truth;Notes, if any\n001;AV Matching;Matching, or not?;No;\n",
+        'file,task,question,answer,P(yes|clip)\n001,AV Matching,"Matching, or not?",No,0.5\n',
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
@@ -96,7 +98,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, cause):
     (tmp_path / "q.json").write_bytes(content)
     with pytest.raises(InputError, match=cause) as raised:
-        load_dataset(str(tmp_path / "q.json"))
+        load_dataset(str(tmp_path / "q.json")).require("yes-no")
     assert "q.json" in str(raised.value)
 
 
@@ -104,4 +106,22 @@ def test_clips_are_found_beside_the_file_under_any_usual_extension(tmp_path):
     (tmp_path / "videos").mkdir()
     (tmp_path / "videos" / "a.1.webm").touch()
     data = load_dataset(str(write_json(tmp_path / "q.json", [ROW | {"video_id": v} for v in ("a.1", "b.mkv", "c")])))
-    assert [data.clip_path(video).name for video in ("a.1", "b.mkv", "c")] == ["a.1.webm", "b.mkv", "c.mp4"]
+    assert [data.clip_files(video).picture.name for video in ("a.1", "b.mkv", "c")] == ["a.1.webm", "b.mkv", "c.mp4"]
+
+
+def test_ids_get_back_the_leading_zeros_of_their_clips(tmp_path):
+    (tmp_path / "videos").mkdir()
+    for name in ("007.mp4", "8.mp4", "008.mp4", "09.mp4", "009.mp4"):
+        (tmp_path / "videos" / name).touch()
+    data = load_dataset(str(write_json(tmp_path / "q.json", [ROW | {"video_id": video} for video in (7, 8, 9)])))
+    assert [question.video for question in data.questions] == ["007", "8", "9"]
+    assert data.questions[0] == dataset([ROW | {"video_id": "007"}]).questions[0]
+
+
+def test_a_plain_table_may_give_paths_from_its_own_folder(tmp_path):
+    (tmp_path / "clips").mkdir()
+    (tmp_path / "clips" / "a.MP4").touch()
+    (tmp_path / "q.csv").write_text("video,question,answer\nclips/a.MP4,Dog?,yes\n")
+    data = load_dataset(str(tmp_path / "q.csv"))
+    assert data.clip_files("clips/a.MP4").paths == (tmp_path / "clips" / "a.MP4",)
+    assert {name: len(own) for name, own in data.slices.items()} == {"all": 1, "unlabelled": 1}

@@ -8,6 +8,7 @@ from support.suite import suite
 from avconflict.harness.errors import InputError
 from avconflict.harness.jobs import Answer
 from avconflict.harness.predictions import match_predictions
+from avconflict.harness.settings import Prompting
 
 ROWS = question_rows(12)
 
@@ -17,9 +18,9 @@ def answer_to(video, text):
 
 
 def matched(path, rows=ROWS):
-    questions = dataset(rows).questions
-    replies = match_predictions(path, questions, " Answer yes or no.")
-    return [(question, replies[question.id]) for question in questions]
+    data = dataset(rows)
+    replies = match_predictions(path, data, Prompting())
+    return [(question, replies[question.id]) for question in data.questions]
 
 
 FORMS = {

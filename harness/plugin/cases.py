@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import cast, get_args
 
 import pytest
 
 from avconflict.harness.errors import InputError
 from avconflict.harness.mechanism.settings import ANALYSES, CHEAP_ANALYSES
+from avconflict.harness.open_answers.metrics import metrics_of
 from avconflict.harness.options import Options
 from avconflict.harness.paired import GATED
-from avconflict.harness.questions import ALL, by_slice
+from avconflict.harness.questions import ALL, QA, YES_NO, Kind, by_slice, of_kind, run_name
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,11 @@ class Case:
     slice: str | None = None
     metric: str | None = None
     analysis: str | None = None
+    kind: Kind = YES_NO
 
     @property
     def run_key(self) -> tuple[str, str, str]:
-        return self.dataset, self.model, self.analysis or self.decoder
+        return self.dataset, self.model, self.analysis or run_name(self.kind, self.decoder)
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ def _probe_cases(metafunc: pytest.Metafunc, options: Options) -> Iterator[Case]:
     if len(names) != 1 or names[0] not in ANALYSES:
         raise InputError(f"{metafunc.definition.nodeid}: mark it av_probe with one of {', '.join(ANALYSES)}")
     for dataset in options.datasets:
+        dataset.require(YES_NO)
         yield from (
             Case(dataset.name, model.name, "", analysis=names[0])
             for model in options.models_for(costly=names[0] not in CHEAP_ANALYSES)
@@ -63,33 +67,51 @@ def _probe_cases(metafunc: pytest.Metafunc, options: Options) -> Iterator[Case]:
 
 
 def _cases(metafunc: pytest.Metafunc, options: Options) -> Iterator[Case]:
-    is_gate = "av_change" in metafunc.fixturenames
-    metrics = _marker_arguments(metafunc, "av_gate") or ["accuracy"]
-    if unknown := set(metrics) - GATED.keys():
-        raise InputError(f"{metafunc.definition.nodeid}: cannot gate {min(unknown)!r}; choose from {', '.join(GATED)}")
+    kind = _kind(metafunc)
+    for dataset in options.datasets:
+        dataset.require(kind)
+    metrics = _gated(metafunc, kind, options) if "av_change" in metafunc.fixturenames else None
     comparing = metafunc.definition.get_closest_marker("av_decoders") is not None
-    chosen = _marker_arguments(metafunc, "av_slices")
-    known = {name for dataset in options.datasets for name in by_slice(dataset.questions)} if chosen else set()
-    for pattern in chosen:
-        if not any(fnmatchcase(name, pattern) for name in known):
-            raise InputError(f"{metafunc.definition.nodeid}: no slice matches {pattern!r} among {sorted(known)}")
+    patterns = _slice_patterns(metafunc, kind, options)
     for dataset in options.datasets:
         labels = {
             name: {question.label for question in questions}
-            for name, questions in dataset.slices.items()
-            if not chosen or any(fnmatchcase(name, pattern) for pattern in chosen)
+            for name, questions in dataset.slices_of(kind).items()
+            if any(fnmatchcase(name, pattern) for pattern in patterns)
         }
-        for model in options.models_for(costly=comparing):
+        cells: list[tuple[str | None, str | None]] = [(None, None)]
+        if metrics is not None:
+            cells = [(name, m) for name in labels for m in metrics if kind != YES_NO or GATED[m].labels <= labels[name]]
+        elif "av_slice" in metafunc.fixturenames:
+            cells = [(name, None) for name in labels]
+        for model in options.models_for(costly=comparing or kind == QA):
             for decoder in options.decoders_for(model, comparing=comparing):
-                run = dataset.name, model.name, str(decoder)
-                if is_gate:
-                    yield from (
-                        Case(*run, name, m) for name in labels for m in metrics if GATED[m].labels <= labels[name]
-                    )
-                elif "av_slice" in metafunc.fixturenames:
-                    yield from (Case(*run, name) for name in labels)
-                else:
-                    yield Case(*run)
+                yield from (Case(dataset.name, model.name, str(decoder), *cell, kind=kind) for cell in cells)
+
+
+def _kind(metafunc: pytest.Metafunc) -> Kind:
+    names = _marker_arguments(metafunc, "av_kind") or [YES_NO]
+    if len(names) != 1 or names[0] not in get_args(Kind):
+        raise InputError(f"{metafunc.definition.nodeid}: mark it av_kind with one of {', '.join(get_args(Kind))}")
+    return cast(Kind, names[0])
+
+
+def _gated(metafunc: pytest.Metafunc, kind: Kind, options: Options) -> list[str]:
+    """The marked metrics, less a judge's if there is no judge."""
+    known = list(GATED) if kind == YES_NO else metrics_of(kind, judged=True)
+    marked = _marker_arguments(metafunc, "av_gate") or known[:1]
+    if unknown := set(marked) - set(known):
+        raise InputError(f"{metafunc.definition.nodeid}: cannot gate {min(unknown)!r}; choose from {', '.join(known)}")
+    return [name for name in marked if kind == YES_NO or name in metrics_of(kind, judged=bool(options.judge))]
+
+
+def _slice_patterns(metafunc: pytest.Metafunc, kind: Kind, options: Options) -> Sequence[str]:
+    patterns = _marker_arguments(metafunc, "av_slices")
+    for pattern in patterns:
+        known = {name for dataset in options.datasets for name in by_slice(of_kind(dataset.questions, kind), kind)}
+        if not any(fnmatchcase(name, pattern) for name in known):
+            raise InputError(f"{metafunc.definition.nodeid}: no slice matches {pattern!r} among {sorted(known)}")
+    return patterns or ["*"]
 
 
 def _marker_arguments(metafunc: pytest.Metafunc, name: str) -> Sequence[str]:

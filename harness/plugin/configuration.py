@@ -11,7 +11,7 @@ from avconflict.harness.datasets import DEMO, Dataset, load_dataset
 from avconflict.harness.declarations import ini_key
 from avconflict.harness.decoders import parse_sweep
 from avconflict.harness.errors import InputError
-from avconflict.harness.external import Serving
+from avconflict.harness.external import Serving, parse_judge
 from avconflict.harness.mechanism.settings import DEFAULT_SCREEN, ProbeSettings
 from avconflict.harness.options import Options
 from avconflict.harness.settings import Inputs, Prompting, Strictness
@@ -41,7 +41,11 @@ def read_options(config: pytest.Config) -> Options:
             given["mute"],
             given["blank"],
         ),
-        prompting=Prompting(**_set_only(suffix=given["suffix"], max_new_tokens=given.number("max-new-tokens", int))),
+        prompting=Prompting(
+            **_set_only(
+                suffix=given["suffix"], qa_suffix=given["qa-suffix"], max_new_tokens=given.number("max-new-tokens", int)
+            )
+        ),
         strictness=Strictness(**_set_only(tolerance=given.number("tolerance", float), exact=given["exact"])),
         baselines=[baselines] if baselines else [config.rootpath / "baselines", PACKAGE_FOLDER / "baselines"],
         update=given["update"],
@@ -53,6 +57,7 @@ def read_options(config: pytest.Config) -> Options:
         cluster=given["cluster"],
         dtype=given["dtype"],
         serving=serving,
+        judge=parse_judge(given["judge"], serving) if given["judge"] else None,
         probing=_probing(given),
         artifacts=given.path("artifacts"),
         models_are_default=not given["model"],

@@ -16,6 +16,7 @@ from avconflict.harness.mechanism.study import NotApplicable
 from avconflict.harness.options import Options
 from avconflict.harness.plugin.cases import PlannedTest
 from avconflict.harness.plugin.results import Judged
+from avconflict.harness.questions import Kind, run_name
 from avconflict.harness.result_files import Result
 
 
@@ -29,21 +30,21 @@ class Driver:
 
     def _runs(self) -> Iterator[Judged]:
         options = self._options
-        slices: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        slices: dict[tuple[str, str], dict[tuple[Kind, str], set[str]]] = defaultdict(lambda: defaultdict(set))
         for test in (test for tests in self._tests.values() for test in tests if not test.case.analysis):
             for decoder in ["greedy"] * test.needs_greedy + [test.case.decoder]:
-                slices[test.case.dataset, test.case.model][decoder].add(test.slice)
+                slices[test.case.dataset, test.case.model][test.case.kind, decoder].add(test.slice)
         needs = [
-            Need(model, dataset, parse_decoder(decoder), frozenset(names))
+            Need(model, dataset, parse_decoder(decoder), frozenset(names), kind)
             for dataset in options.datasets
             for model in options.models
-            for decoder, names in slices[dataset.name, model.name].items()
+            for (kind, decoder), names in slices[dataset.name, model.name].items()
         ]
         if options.decoders_are_default:
             deaf = [need for need in needs if need.decoder.needs_hearing and not need.model.checkpoint().base.hears]
             for need in deaf:
                 needs.remove(need)
-                key = need.dataset.name, need.model.name, str(need.decoder)
+                key = need.dataset.name, need.model.name, run_name(need.kind, str(need.decoder))
                 yield Judged(key=key, skipped=f"{need.model.name} cannot hear, which {need.decoder} needs")
         runs, work = evaluate(needs, options)
         self.work += work

@@ -50,6 +50,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "av_gate(*metrics): the metrics that av_change is parametrized over")
     config.addinivalue_line("markers", "av_slices(*patterns): the slices that av_slice and av_change are limited to")
     config.addinivalue_line("markers", "av_decoders: by default every decoder on mini-actc, each compared with greedy")
+    config.addinivalue_line("markers", "av_kind(name): run on the data's captions or qa rows, not on its Yes/No ones")
     config.addinivalue_line("markers", "av_probe(name): the analysis that av_analysis and av_drifts give")
 
 

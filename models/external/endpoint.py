@@ -2,12 +2,10 @@
 
 import base64
 import mimetypes
-import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import openai
 from openai.types.chat import ChatCompletion
 
 from avconflict.harness.datasets import DEMO_FILE
@@ -16,12 +14,10 @@ from avconflict.harness.jobs import Answer
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.replicas import scratch_folder
 from avconflict.harness.settings import Inputs, Prompt
+from avconflict.models.external.chat import Chat, Refused
 from avconflict.models.external.interface import ClipFailed, ModelUnusable
 from avconflict.models.external.media_files import video_file
 
-RETRIES = 5
-CONNECT_SECONDS = 10
-MAX_ERROR_LENGTH = 500
 # vLLM fills in whatever a request leaves out from the model's generation config.
 GREEDY = {"temperature": 0, "frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1.0}
 # Newer servers read the first name, and older ones only the second.
@@ -32,27 +28,10 @@ TRIAL_PROMPT = Prompt("Is there a sound?", 1)
 TRIAL_FRAMES = (2, 8)
 
 
-class Refused(ClipFailed):
-    """The server understood the request and will not serve it."""
-
-
 class Endpoint:
     def __init__(self, model: External, inputs: Inputs) -> None:
-        self._served, self._url = model.target
-        self._inputs = inputs
-        self._key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise ModelUnusable(f"{KEY_VARIABLE} holds characters that a key cannot have")
-        # The client would send these, which are meant for OpenAI, to any server. This process serves one model.
-        for variable in [name for name in os.environ if name.startswith("OPENAI_")]:
-            del os.environ[variable]
-        seconds = model.serving.clip_seconds
-        self._client = openai.OpenAI(
-            base_url=self._url,
-            api_key=self._key or "EMPTY",
-            max_retries=RETRIES,
-            timeout=openai.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS)),
-        )
+        self._chat = Chat(model, KEY_VARIABLE)
+        self._url, self._inputs = self._chat.url, inputs
         self._senders = ThreadPoolExecutor(model.serving.requests_at_once)
         try:
             self.hears = self._try_out()
@@ -107,26 +86,7 @@ class Endpoint:
         settings: dict[str, Any] = GREEDY | {"mm_processor_kwargs": dict.fromkeys(SOUND_FLAGS, sound)}
         if frames:
             settings["media_io_kwargs"] = {"video": {"num_frames": frames}}
-        try:
-            completion = self._client.chat.completions.create(
-                model=self._served, messages=messages, max_tokens=prompt.max_new_tokens, extra_body=settings
-            )
-        except openai.AuthenticationError:
-            raise ModelUnusable(f"{self._url} did not accept the key; it is read from {KEY_VARIABLE}") from None
-        except openai.BadRequestError as error:
-            raise Refused(self._explain(error)) from None
-        except openai.APIError as error:
-            raise ClipFailed(self._explain(error)) from None
-        if not getattr(completion, "choices", None):
-            raise ClipFailed(f"{self._url} did not reply with a chat completion")
-        return completion
-
-    def _explain(self, error: openai.APIError) -> str:
-        """A server may repeat the request, key and all."""
-        text = f"{error} {error.__cause__ or ''}" if isinstance(error, openai.APIConnectionError) else str(error)
-        if self._key:
-            text = text.replace(self._key, "[key]")
-        return f"{self._url}: {text.strip()[:MAX_ERROR_LENGTH]}"
+        return self._chat.complete(messages, settings | {"max_tokens": prompt.max_new_tokens})
 
 
 def _data_url(path: Path) -> str:

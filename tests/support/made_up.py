@@ -3,9 +3,10 @@
 import json
 from pathlib import Path
 
-from avconflict.harness.datasets import Dataset, questions_from
+from avconflict.harness.datasets import Dataset
 from avconflict.harness.decoders import Decoder
 from avconflict.harness.evaluation import Need, build_run
+from avconflict.harness.formats.plain import questions_from
 from avconflict.harness.items import Item
 from avconflict.harness.jobs import Answer
 from avconflict.harness.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK
@@ -34,9 +35,9 @@ def dataset(rows, limit=None):
     return Dataset("set", Path(), Path(), questions_from([Row("", row) for row in rows]), limit)
 
 
-def run(data, answer, slices=("all",), name="model"):
+def run(data, answer, slices=("all",), name="model", kind="yes-no"):
     """`answer` takes a question and gives the text."""
-    need = Need(ModelSpec(name, ""), data, Decoder(), frozenset(slices))
+    need = Need(ModelSpec(name, ""), data, Decoder(), frozenset(slices), kind)
     return build_run(need, {question.id: Answer(answer(question)) for question in need.questions}, {})
 
 

@@ -70,8 +70,8 @@ def senses(file):
 
 
 @contextmanager
-def serving(**behaviour):
-    stand_in = StandIn(**behaviour)
+def serving(stand_in=None, **behaviour):
+    stand_in = stand_in or StandIn(**behaviour)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

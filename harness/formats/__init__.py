@@ -1,0 +1,1 @@
+"""Each benchmark's file as its makers distribute it, turned into rows of `video_id`, `task`, `text` and `label`."""

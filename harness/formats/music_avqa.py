@@ -1,0 +1,44 @@
+"""MUSIC-AVQA (Li et al., 2022)."""
+
+import json
+import re
+from pathlib import Path
+
+from avconflict.harness.errors import InputError
+from avconflict.harness.formats.layout import Layout
+from avconflict.harness.rows import Row
+
+COLUMNS = [["video_id"], ["question_content"], ["anser", "answer"]]
+_SLOT = re.compile(r"<\w+>")
+
+
+def recognises(row: Row, path: Path) -> bool:
+    return "question_content" in row.cells
+
+
+def convert(rows: list[Row], path: Path) -> Layout:
+    return Layout(list(map(_converted, rows)), "music-avqa", has_open_answers=True)
+
+
+def _converted(row: Row) -> Row:
+    template, values = row.required(["question_content"]), _words(row, "templ_values")
+    if (slots := len(_SLOT.findall(template))) != len(values):
+        raise InputError(f"{row.place}: the question has {slots} slots, but `templ_values` has {len(values)} values")
+    unused = iter(values)
+    return row.replacing(
+        text=_SLOT.sub(lambda _: next(unused), template),
+        task="/".join(_words(row, "type")),
+        label=row.required(["anser", "answer"]),
+    )
+
+
+def _words(row: Row, column: str) -> list[str]:
+    """The makers store each list as JSON inside a string."""
+    words = row.cells.get(column) or []
+    try:
+        words = json.loads(words) if isinstance(words, str) else words
+    except (ValueError, RecursionError):
+        words = None
+    if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+        raise InputError(f'{row.place}: `{column}` must be a list of words, as in ["violin", "left"]')
+    return words

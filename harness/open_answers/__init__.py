@@ -1,0 +1,1 @@
+"""Scoring captions and open questions, whose answers are more than Yes or No."""

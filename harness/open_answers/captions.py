@@ -1,0 +1,66 @@
+"""CIDEr-D from pycocoevalcap, and METEOR from NLTK, with neither Java nor a download."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from importlib.metadata import version
+from types import SimpleNamespace
+
+from nltk.stem import PorterStemmer
+from nltk.tokenize import NLTKWordTokenizer
+from nltk.translate.meteor_score import meteor_score
+from pycocoevalcap.cider.cider import Cider
+
+from avconflict.harness.questions import Question
+
+LIBRARIES = {name: version(name) for name in ("nltk", "pycocoevalcap")}
+_TOKENIZER = NLTKWordTokenizer()
+_STEMMER = SimpleNamespace(stem=lru_cache(maxsize=2**16)(PorterStemmer().stem))
+# METEOR's third stage would need WordNet, which NLTK downloads. Words match as they are, or by their stems.
+_NO_SYNONYMS = SimpleNamespace(synsets=lambda word: [])
+
+
+@lru_cache(maxsize=2**16)
+def tokens(text: str) -> tuple[str, ...]:
+    """As COCO's scorer has them: the Penn Treebank's, in lower case and without punctuation."""
+    # The tokenizer expects one sentence, and leaves the stops of earlier ones on their words.
+    words = (
+        word.rstrip(".") for word in _TOKENIZER.tokenize(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+    )
+    return tuple(word for word in words if any(map(str.isalnum, word)))
+
+
+def caption_scores(rows: Sequence[Question], answers: Mapping[str, str]) -> dict[str, dict[str, float]]:
+    """For each answer, by its row's id. Rows with one clip and one prompt pool their references.
+
+    Give all of a file's caption rows: CIDEr weighs words by how rare they are there, whichever rows were answered.
+    """
+    references = defaultdict(list)
+    for row in rows:
+        # The scorer cannot take a file in which no reference has a word.
+        references[row.video, row.text].append(tokens(row.label) or (row.label,))
+    answered = [row for row in rows if row.id in answers]
+    cider = _cider(references, [((row.video, row.text), tokens(answers[row.id])) for row in answered])
+    return {
+        row.id: {
+            "cider": own,
+            "meteor": meteor_score(
+                references[row.video, row.text], tokens(answers[row.id]), stemmer=_STEMMER, wordnet=_NO_SYNONYMS
+            ),
+        }
+        for row, own in zip(answered, cider, strict=True)
+    }
+
+
+def _cider(
+    references: Mapping[tuple[str, str], list[tuple[str, ...]]], answers: list[tuple[tuple[str, str], tuple[str, ...]]]
+) -> list[float]:
+    """The scorer takes one answer for each prompt, so rows of one prompt that differ in their answers take turns."""
+    texts = {prompt: [" ".join(words) for words in own] for prompt, own in references.items()}
+    scores: dict[tuple[tuple[str, str], tuple[str, ...]], float] = {}
+    while turn := {prompt: words for prompt, words in answers if (prompt, words) not in scores}:
+        _, values = Cider().compute_score(texts, {prompt: [" ".join(turn.get(prompt, ()))] for prompt in texts})
+        scores |= {
+            (prompt, turn[prompt]): float(own) for prompt, own in zip(texts, values, strict=True) if prompt in turn
+        }
+    return [scores[answer] for answer in answers]

@@ -1,0 +1,73 @@
+"""The metrics of captions and open questions. Each is a mean over answers, with an interval over clips."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from avconflict.harness.items import Item
+from avconflict.harness.metrics import DECIMALS, Estimate, Resampled
+from avconflict.harness.questions import CAPTIONS, QA, Kind
+from avconflict.harness.resampling import interval, resample
+from avconflict.harness.tally import Floats, clip_numbers
+
+OPENING = "common_opening"
+OPENING_WORDS = 4
+JUDGE_TOP = 5
+
+
+@dataclass(frozen=True)
+class Metric:
+    heading: str
+    kinds: tuple[Kind, ...]
+    top: float = 1
+    """A hundred points."""
+    is_judged: bool = False
+    better: int = 1
+
+
+METRICS = {
+    "accuracy": Metric("Match", (QA,)),
+    "cider": Metric("CIDEr", (CAPTIONS,)),
+    "meteor": Metric("METEOR", (CAPTIONS,)),
+    "judge_accuracy": Metric("Judged right", (QA,), is_judged=True),
+    "judge_score": Metric("Judge's 0-5", (CAPTIONS, QA), top=JUDGE_TOP, is_judged=True),
+    OPENING: Metric("Common opening", (CAPTIONS,), better=-1),
+}
+
+
+def metrics_of(kind: Kind, *, judged: bool) -> list[str]:
+    return [name for name, metric in METRICS.items() if kind in metric.kinds and (judged or not metric.is_judged)]
+
+
+def opening(caption: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", caption.casefold())[:OPENING_WORDS])
+
+
+def commonest_opening(captions: Iterable[str]) -> tuple[str, int]:
+    """Of equally common ones, the first in the alphabet."""
+    return min(Counter(map(opening, captions)).items(), key=lambda pair: (-pair[1], pair[0]))
+
+
+def values(metric: str, items: Sequence[Item]) -> Floats:
+    """One per item of a slice."""
+    if metric == OPENING:
+        phrase, _ = commonest_opening(item.answer or "" for item in items)
+        return np.array([opening(item.answer or "") == phrase for item in items], dtype=float)
+    return np.array([(item.scores or {})[metric] for item in items], dtype=float)
+
+
+def score_open(items: Sequence[Item], metrics: Sequence[str]) -> dict[str, Estimate]:
+    clips = clip_numbers(items)
+    columns = [np.ones(len(items)), *(values(metric, items) for metric in metrics)]
+    per_clip = np.stack([np.bincount(clips, column) for column in columns], axis=1).astype(float)
+    sizes, *totals = resample(per_clip).T
+    estimates = {}
+    for metric, column, total in zip(metrics, columns[1:], totals, strict=True):
+        mean, top = float(column.mean()), METRICS[metric].top
+        bounds = interval(mean, top * Resampled(len(per_clip))(total / top, sizes))
+        value, low, high = (round(number, DECIMALS) for number in (mean, *bounds))
+        estimates[metric] = Estimate(value, low, high, len(items))
+    return estimates

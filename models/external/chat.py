@@ -1,0 +1,59 @@
+"""The client of an OpenAI-compatible server, for models and judges alike."""
+
+import os
+from typing import Any
+
+import openai
+from openai.types.chat import ChatCompletion
+
+from avconflict.harness.external import External
+from avconflict.models.external.interface import ClipFailed, ModelUnusable
+
+RETRIES = 5
+CONNECT_SECONDS = 10
+MAX_ERROR_LENGTH = 500
+
+
+class Refused(ClipFailed):
+    """The server understood the request and will not serve it."""
+
+
+class Chat:
+    def __init__(self, model: External, key_variable: str) -> None:
+        self._served, self.url = model.target
+        self._key_variable, self._key = key_variable, os.environ.get(key_variable, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise ModelUnusable(f"{key_variable} holds characters that a key cannot have")
+        # The client would send these, which are meant for OpenAI, to any server. This process serves one model.
+        for variable in [name for name in os.environ if name.startswith("OPENAI_")]:
+            del os.environ[variable]
+        seconds = model.serving.clip_seconds
+        self._client = openai.OpenAI(
+            base_url=self.url,
+            api_key=self._key or "EMPTY",
+            max_retries=RETRIES,
+            timeout=openai.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS)),
+        )
+
+    def complete(self, messages: list[Any], settings: dict[str, Any]) -> ChatCompletion:
+        try:
+            completion = self._client.chat.completions.create(
+                model=self._served, messages=messages, extra_body=settings
+            )
+        except openai.AuthenticationError:
+            raise ModelUnusable(f"{self.url} did not accept the key; it is read from {self._key_variable}") from None
+        except openai.BadRequestError as error:
+            raise Refused(self._explain(error)) from None
+        except openai.APIError as error:
+            raise ClipFailed(self._explain(error)) from None
+        if not getattr(completion, "choices", None):
+            raise ClipFailed(f"{self.url} did not reply with a chat completion")
+        return completion
+
+    def quote(self, text: str) -> str:
+        """A server may repeat the request, key and all."""
+        return (text.replace(self._key, "[key]") if self._key else text).strip()[:MAX_ERROR_LENGTH]
+
+    def _explain(self, error: openai.APIError) -> str:
+        text = f"{error} {error.__cause__ or ''}" if isinstance(error, openai.APIConnectionError) else str(error)
+        return f"{self.url}: {self.quote(text)}"

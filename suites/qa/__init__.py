@@ -1,0 +1,1 @@
+"""Open questions: MUSIC-AVQA, MSVD-QA, ActivityNet-QA, or your own."""
