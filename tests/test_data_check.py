@@ -80,6 +80,12 @@ def test_repeats_among_open_answers_and_hostile_text(tmp_path):
     assert as_text(findings).replace("\n", "").isprintable()
 
 
+def test_a_mistyped_label_is_a_fault(tmp_path):
+    rows = [("a", "Dog?", "Yes"), ("b", "Dog?", "No"), ("c", "Dog?", "Yse")]
+    findings = check([dataset(tmp_path / "q.json", *rows)], media=False)
+    assert findings.faults == ["a mistyped label"] and "row 3: the label 'Yse'" in as_text(findings)
+
+
 def test_every_bad_file_is_listed_with_its_cause(tmp_path):
     causes = {
         "silent.mp4": "silent",

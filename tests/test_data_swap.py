@@ -22,8 +22,9 @@ from avconflict.harness.data.pairing import Candidate, pair_up
 from avconflict.harness.data.remix import Remix, prepare, write_remix
 from avconflict.harness.data.severe import cut_severe
 from avconflict.harness.data.swap import swap
-from avconflict.harness.datasets import find_clip, load_dataset
+from avconflict.harness.datasets import load_dataset
 from avconflict.harness.errors import InputError
+from avconflict.harness.formats.layout import find_clip
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.probe import probe
 from avconflict.training.examples import read_clips
@@ -179,6 +180,13 @@ def test_a_copy_shows_the_same_frames_with_its_sound_in_step(name, tmp_path):
     assert first_beep[1] == pytest.approx(first_beep[0], abs=0.01)
 
 
+def test_a_picture_without_timestamps_of_its_own_starts_with_the_sound(tmp_path):
+    material = prepare(write_clip(tmp_path / "a.avi", 300, audio="pcm_s16le"))
+    write_remix(Remix(tmp_path / "copy.mp4", material, material, material.length))
+    assert np.array_equal(frames_of(tmp_path / "copy.mp4"), frames_of(tmp_path / "a.avi"))
+    assert probe(tmp_path / "copy.mp4").audio.starts_at == pytest.approx(0, abs=0.01)
+
+
 def test_captions_are_paired_only_when_far_apart(clips, tmp_path):
     captions = ["A dog barks.", "A puppy yelps", "The dog growls", "The puppy sleeps", "A car passes", "Rain falls"]
     records = [{"video": name, "caption": caption} for name, caption in zip(TONES, captions, strict=True)]
@@ -278,6 +286,9 @@ def test_tables_and_folders_as_people_keep_them(tmp_path):
     labelled, left_out = read_labelled(tmp_path / "t.csv", None)
     assert [(clip.name, clip.kind) for clip in labelled] == [("a", "dog bark"), ("b", "dog bark")]
     assert [clip.clip for clip in left_out] == ["c"]
+    (tmp_path / "007.mp4").touch()
+    [padded], _ = read_labelled(table(tmp_path / "t.json", [{"video": 7, "class": "dog"}]), None)
+    assert padded.path == tmp_path / "007.mp4"
     for name in ("train/dog/1.mp4", "Test/car/2.mp4", "train/dog/.DS_Store"):
         (tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "set" / name).touch()
@@ -289,7 +300,7 @@ def test_tables_and_folders_as_people_keep_them(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("video,class\na,dog\nb,\n", "line 3: .*missing"),
+        ("video,class\na,dog\nb,\n", "line 3: `class` is missing"),
         ("video,class\na,7\n", "line 2: .*must be a name"),
         ("video,text,label\na,Is it?,Yes\n", "--severe"),
         ("video,class,split\na,dog,../x\n", "cannot name a question file"),

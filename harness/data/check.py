@@ -1,9 +1,10 @@
 """Finds what would make scores on a question file mislead."""
 
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, filterfalse
 from pathlib import Path
 
 from avconflict.harness.clip_files import ClipFiles
@@ -11,7 +12,7 @@ from avconflict.harness.data.contents import Contents, examine
 from avconflict.harness.data.cores import on_all_cores, open_cores
 from avconflict.harness.data.skew import Skew, comparable
 from avconflict.harness.datasets import Dataset
-from avconflict.harness.questions import CAPTION_TASK, Question
+from avconflict.harness.questions import Question
 
 Examined = Mapping[Path, Contents | str]
 Tracks = dict[str, tuple[str | None, str | None]]
@@ -42,6 +43,7 @@ class FileFindings:
     clips: int
     skew: Skew
     repeats: list[Repeat]
+    stray_label: str | None
     media: MediaFindings | None
 
 
@@ -72,6 +74,7 @@ class Findings:
     def faults(self) -> list[str]:
         found = {
             "repeated questions": any(file.repeats for file in self.files),
+            "a mistyped label": any(file.stray_label for file in self.files),
             "unusable media": any(file.media and file.media.problems for file in self.files),
             "overlap": any(overlap.found for overlap in self.overlaps),
         }
@@ -91,6 +94,7 @@ def check(datasets: Sequence[Dataset], *, media: bool = True) -> Findings:
             len({question.video for question in dataset.questions}),
             Skew.of(dataset.questions),
             _repeats(dataset.questions),
+            dataset.stray_label,
             _media_findings(own, examined) if media else None,
         )
         for dataset, own in zip(datasets, clips, strict=True)
@@ -109,7 +113,7 @@ def _repeats(questions: Sequence[Question]) -> list[Repeat]:
     groups = defaultdict(list)
     for question in questions:
         # A clip may have several reference captions.
-        groups[_key(question), comparable(question.label) if question.task == CAPTION_TASK else None].append(question)
+        groups[_key(question), comparable(question.label) if question.is_caption else None].append(question)
     repeats = [
         Repeat(rows[0].video, rows[0].text, sorted(q.label for q in rows), len({comparable(q.label) for q in rows}) > 1)
         for rows in groups.values()
@@ -120,7 +124,7 @@ def _repeats(questions: Sequence[Question]) -> list[Repeat]:
 
 def _examine_all(paths: set[Path]) -> Examined:
     """Leaves out the files whose folder is missing."""
-    folders = {folder for folder in {path.parent for path in paths} if folder.is_dir()}
+    folders = set(filter(os.path.isdir, {path.parent for path in paths}))
     with open_cores() as pool:
         return on_all_cores(pool, "Decoding clips", examine, sorted(path for path in paths if path.parent in folders))
 
@@ -133,7 +137,7 @@ def _media_findings(clips: Mapping[str, ClipFiles], examined: Examined) -> Media
     for path in paths:
         contents = examined.get(path)
         if contents is None:
-            missing_folders[next(folder for folder in reversed(path.parents) if not folder.is_dir())] += 1
+            missing_folders[next(filterfalse(os.path.isdir, reversed(path.parents)))] += 1
         elif isinstance(contents, str):
             problems.append(contents)
         elif lack := contents.lack(picture=path in pictures, sound=path in sounds):

@@ -35,6 +35,8 @@ def _file(file: FileFindings) -> Iterator[str]:
     contradictory = sum(repeat.contradictory for repeat in file.repeats)
     heading = f"Repeated questions: {len(lines):,}, of which {contradictory:,} with contradictory labels"
     yield f"{heading}\n{first_few(lines, REPEATS_SHOWN)}" if lines else "Repeated questions: none"
+    if file.stray_label:
+        yield plain(file.stray_label)
     yield _media(file.media) if file.media else "Media: not checked"
 
 

@@ -58,7 +58,8 @@ def _decode_every_frame(path: Path, track: VideoTrack) -> None:
         stream = video_stream(container)
         assert stream is not None
         filled = (packet for packet in container.demux(stream) if packet.size)
-        for packet in chain(dropwhile(lambda packet: not packet.is_keyframe, filled), [None]):
+        from_first_keyframe = dropwhile(lambda packet: not packet.is_keyframe, filled)
+        for packet in chain(from_first_keyframe, [None]):
             for frame in stream.decode(packet):
                 if frame.is_corrupt:
                     raise MediaError(f"{path}: damaged (a frame is corrupt)")

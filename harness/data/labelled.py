@@ -1,13 +1,13 @@
 """Reads a user's labelled clips: a folder with one subfolder per class, or a table."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from avconflict.harness.datasets import find_clip
 from avconflict.harness.errors import InputError
+from avconflict.harness.formats.layout import find_clip, padded_ids
 from avconflict.harness.rows import Row, read_rows, tidy
 
 CLIP = ("video_id", "video", "clip", "clip_id", "file", "filename", "file_name", "path", "video_path")
@@ -99,23 +99,27 @@ def _from_table(table: Path, videos: Path | None) -> Iterator[Labelled | LeftOut
     beside = table.parent / "videos"
     if videos and not videos.is_dir():
         raise InputError(f"{videos}: no such folder")
+    folder = videos or (beside if beside.is_dir() else table.parent)
+    padded = padded_ids(folder)
     by_class = any(row.optional(names) for row in rows for names in (PICTURE_CLASS, SOUND_CLASS))
     has_splits = any(row.optional(["split"]) for row in rows)
     for row in rows:
         name = row.required(CLIP)
-        seen, heard = (
-            _class_name(row.required(names), row.place) if by_class else "" for names in (PICTURE_CLASS, SOUND_CLASS)
-        )
+        seen, heard = (_stated_class(row, names) if by_class else "" for names in (PICTURE_CLASS, SOUND_CLASS))
         if _is_swapped(row) or seen.casefold() != heard.casefold():
             yield LeftOut(name, "its picture and sound already conflict")
             continue
         caption = tidy((row.optional(CAPTION) or "") if by_class else row.required(CAPTION)) or None
-        path = find_clip(videos or (beside if beside.is_dir() else table.parent), name)
+        path = find_clip(folder, padded.get(name, name))
         if not videos and not path.is_file() and (table.parent / name).is_file():
             path = table.parent / name
         split = _split(row) if has_splits else None
         credits = row.cells.get("picture"), row.cells.get("sound")
         yield Labelled(name, path, seen or None, caption, split, row.optional(SOURCE), *credits)
+
+
+def _stated_class(row: Row, names: Sequence[str]) -> str:
+    return _class_name(row.required([name for name in names if name in row.cells] or CLASS), row.place)
 
 
 def _class_name(text: str, place: str) -> str:

@@ -58,7 +58,7 @@ def prepare(path: Path) -> Material:
     audible_from = first_audible(shown)
     if audible_from is None:
         raise MediaError(f"{path}: silent while the picture lasts")
-    first_pts = info.video.pts[0] if info.video.pts else 0
+    first_pts = info.video.pts[0] if info.video.pts else _earliest_pts(path)
     for suffix in FORMATS:
         if _survives_copying(path, info.video, first_pts, suffix):
             return Material(path, contents, suffix, first_pts, picture_length, start, audible_from, len(shown))
@@ -68,6 +68,12 @@ def prepare(path: Path) -> Material:
 def write_remix(remix: Remix) -> None:
     samples = _from_first_frame(read_sound(remix.sound.path, SAMPLE_RATE), remix.sound.sound_start, remix.length)
     _write(remix.target, remix.picture.path, remix.picture.first_pts, samples)
+
+
+def _earliest_pts(path: Path) -> int:
+    with open_media(path) as container:
+        packets = container.demux(video_stream(container))
+        return min((packet.pts for packet in packets if packet.pts is not None and not packet.is_discard), default=0)
 
 
 def _from_first_frame(samples: NDArray[np.int16], start: int, length: int) -> NDArray[np.int16]:
@@ -83,7 +89,7 @@ def _write(target: Path, picture: Path, first_pts: int, samples: NDArray[np.int1
             # Without `bitexact`, Matroska files get random ids.
             options = {"fflags": "+bitexact"}
             with av.open(f"file:{target}", "w", FORMATS[target.suffix], container_options=options) as output:
-                mux_with_sound(output, stream, samples.astype(np.float32) / 2**15, SAMPLE_RATE, BIT_RATE, first_pts)
+                mux_with_sound(output, stream, np.float32(2**-15) * samples, SAMPLE_RATE, BIT_RATE, first_pts)
         except (av.FFmpegError, OSError, ValueError) as error:
             raise MediaError(f"{picture}: its copy could not be written ({error})") from error
 

@@ -52,7 +52,8 @@ def cut_severe(source: Path, out: Path, embed: Embed, min_distance: float | None
 
 def _seen_and_heard(questions: Iterable[Question]) -> tuple[dict[str, set[str]], dict[str, set[str]]]:
     """A hallucination question whose answer is No names something that the other sense holds."""
-    seen, heard = defaultdict(set), defaultdict(set)
+    seen: dict[str, set[str]] = defaultdict(set)
+    heard: dict[str, set[str]] = defaultdict(set)
     for question in questions:
         if thing := thing_asked_about(question.task, question.text):
             is_seen = (question.task == SIGHT_TASK) == (question.label == YES)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
-from avconflict.harness.questions import CAPTION_TASK, Question, by_slice
+from avconflict.harness.questions import QA, Question, by_slice, of_kind
 from avconflict.harness.reading import NO, YES
 from avconflict.harness.report.tables import Table
 from avconflict.harness.report.text import percent, plain, quoted
@@ -51,20 +51,18 @@ class OpenSkew:
 class Skew:
     yes_no: dict[str, YesNoSkew]
     open: dict[str, OpenSkew]
+    """Of the rows that are neither Yes/No questions nor captions."""
     captions: int
 
     @classmethod
     def of(cls, questions: Sequence[Question]) -> Self:
         key = cache(comparable)
-        others = [question for question in questions if not question.is_yes_no]
-        open_slices = defaultdict(list)
-        for question in sorted(others, key=lambda question: question.task):
-            for name in question.slices if question.task != CAPTION_TASK else []:
-                open_slices[name].append(question)
+        answered = of_kind(questions, QA)
+        open_slices = by_slice((question for question in answered if not question.is_yes_no), QA)
         return cls(
             {name: _yes_no_skew(own, key) for name, own in by_slice(questions).items()},
             {name: _open_skew(own, key) for name, own in open_slices.items()},
-            sum(question.task == CAPTION_TASK for question in others),
+            len(questions) - len(answered),
         )
 
 
