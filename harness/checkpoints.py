@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 import avconflict
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import External
-from avconflict.harness.files import digest, read_json_object
-from avconflict.harness.hub import locate, model_files
+from avconflict.harness.files import digest, read_json_object, user_path, validate
+from avconflict.harness.hub import is_folder, locate, model_files
 from avconflict.harness.interventions import INTERVENTION_FILE, read_intervention
 from avconflict.harness.variants import ADAPTER_CONFIG_FILE, CONNECTOR_FILE, RECORD_FILE, read_record
 
@@ -108,16 +110,27 @@ def _base(source: str, folder: Path) -> Base:
     family = config.get("model_type")
     if family not in families():
         raise InputError(f"{config_file}: unknown architecture {family!r}; supported: {', '.join(families())}")
-    parts = [(part, locate(name, relative_to=folder)) for part, name in _parts(config).items()]
-    is_local = source not in BUILT_IN and Path(source).expanduser().is_dir()
-    return Base(str(folder) if is_local else source, family, _hears(config), (("", folder), *parts))
+    layout = validate(_Layout, config, config_file)
+    parts = [(part, locate(name, relative_to=folder)) for part, name in layout.other_models.items()]
+    is_local = source not in BUILT_IN and is_folder(user_path(source))
+    return Base(str(folder) if is_local else source, family, layout.hears, (("", folder), *parts))
 
 
-def _parts(config: dict[str, Any]) -> dict[str, str]:
-    """Other models that a checkpoint is loaded together with."""
-    return {"vision": config["mm_vision_tower"]} if "mm_vision_tower" in config else dict(config.get("parts", {}))
+class _Layout(BaseModel):
+    """What we read of a config.json."""
 
+    parts: dict[str, str] = {}
+    mm_vision_tower: str | None = None
+    mm_audio_tower: Any = None
+    audio_config: Any = None
+    thinker_config: "_Layout | None" = None
 
-def _hears(config: dict[str, Any]) -> bool:
-    config = config.get("thinker_config", config)
-    return bool(config.get("audio_config") or config.get("mm_audio_tower") or "audio" in _parts(config))
+    @property
+    def other_models(self) -> dict[str, str]:
+        """Those that the checkpoint is loaded together with."""
+        return {"vision": self.mm_vision_tower} if self.mm_vision_tower else self.parts
+
+    @property
+    def hears(self) -> bool:
+        own = self.thinker_config or self
+        return bool(own.audio_config or own.mm_audio_tower or "audio" in own.other_models)

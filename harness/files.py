@@ -5,7 +5,8 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -15,6 +16,9 @@ from pydantic import BaseModel, ValidationError
 from avconflict.harness.errors import InputError
 
 MAX_BYTES = 512 * 2**20
+MAX_NESTING = 100
+# File systems allow 255 bytes, and a name may be given a suffix.
+MAX_NAME_LENGTH = 250
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -25,29 +29,62 @@ def digest(*parts: object) -> str:
 
 def file_name(name: str) -> str:
     """One safe path component for any name, and a different one for each."""
-    escaped = quote(name, safe="=,+@")
-    return f"%2E{escaped[1:]}" if escaped.startswith(".") else escaped
+    escaped = quote(name, safe="=,+@", errors="surrogatepass")
+    if escaped.startswith("."):
+        escaped = f"%2E{escaped[1:]}"
+    return escaped if 0 < len(escaped) <= MAX_NAME_LENGTH else f"{escaped[:100]}%-{digest(name)[:32]}"
+
+
+def user_path(text: str) -> Path:
+    """With `~` expanded. As in a shell, `~name` stays as it is if there is no such user."""
+    try:
+        return Path(text).expanduser()
+    except (RuntimeError, ValueError):
+        return Path(text)
 
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
-        return path.read_text(encoding="utf-8-sig")
+        return _read_within_limit(path).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text (at byte {error.start}); save it as UTF-8") from None
+    except ValueError:
+        raise InputError(f"{str(path)!a}: not a valid file name") from None
+
+
+def _read_within_limit(path: Path) -> bytearray:
+    """A pipe or a device states no size, so what is read is counted too."""
+    content, stated = bytearray(), path.stat().st_size
+    with path.open("rb") as file:
+        while max(stated, len(content)) <= MAX_BYTES:
+            if not (chunk := file.read(2**20)):
+                return content
+            content += chunk
+    raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        cause = "it has merge-conflict marks" if "\n<<<<<<< " in f"\n{text}" else error.msg
-        raise InputError(f"{path}, line {first_line + error.lineno - 1}: not valid JSON: {cause}") from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{path}: the JSON is nested too deeply, or holds too long a number") from None
+    with suppress(RecursionError):
+        try:
+            content = json.loads(text)
+        except json.JSONDecodeError as error:
+            cause = "it has merge-conflict marks" if "\n<<<<<<< " in f"\n{text}" else error.msg
+            raise InputError(f"{path}, line {first_line + error.lineno - 1}: not valid JSON: {cause}") from None
+        except ValueError:
+            raise InputError(f"{path}: the JSON holds too long a number") from None
+        if _nesting(content) <= MAX_NESTING:
+            return content
+    raise InputError(f"{path}: the JSON is nested too deeply: the limit is {MAX_NESTING} levels")
+
+
+def _nesting(content: object) -> int:
+    depth, level = 0, [content]
+    while containers := [value for value in level if isinstance(value, (list, dict))]:
+        depth += 1
+        level = list(chain.from_iterable(own.values() if isinstance(own, dict) else own for own in containers))
+    return depth
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
@@ -82,8 +119,9 @@ def validate(kind: type[Record], content: object, source: Path | str) -> Record:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path that takes the place of `path` only once it is written in full."""
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    scratch = path.parent / f".{path.name[:50]}.{uuid.uuid4().hex}.tmp"
     try:
+        _refuse_to_replace_other_than_a_file(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
@@ -98,9 +136,18 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def check_writable(path: Path) -> None:
     """For an output, before the hours of work that lead to it."""
-    nearest = next(folder for folder in path.absolute().parents if folder.exists())
-    if path.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"{path}: cannot be written: it is a folder, or its folder is not writable")
+    try:
+        _refuse_to_replace_other_than_a_file(path)
+        nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{path}: cannot be written: its folder is not writable")
+
+
+def _refuse_to_replace_other_than_a_file(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: cannot be written: it is a folder, a pipe or a device")
 
 
 def write_text(path: Path, text: str) -> None:

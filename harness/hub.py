@@ -1,43 +1,88 @@
 """Finds a model's files, given a folder or a hub id."""
 
+import os
 import re
+import sys
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from avconflict.harness.errors import InputError
+from avconflict.harness.files import user_path
 
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(@(?P<revision>[\w./-]+))?")
 # No pickles and no code: only these are downloaded, and only these can change an answer.
 MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.model", "*.jinja")
 
+_outages: list[str] = []
+"""Why the hub could not be reached. A process waits for it once, and not for each part of each model."""
 
-def locate(source: str, *, relative_to: Path = Path(), patterns: tuple[str, ...] = MODEL_FILES) -> Path:
+
+def locate(source: str, *, relative_to: Path = Path()) -> Path:
     """The folder that holds `source`. A hub id, with an optional `@revision`, is downloaded once."""
-    folder = relative_to / Path(source).expanduser()
-    if folder.is_dir():
+    folder = relative_to / user_path(source)
+    if is_folder(folder):
         return folder.resolve()
     hub_id = HUB_ID.fullmatch(source)
     # `runs/typo` looks like a hub id, but a path that the user mistyped should not leave the machine.
-    if not hub_id or folder.parent.is_dir():
+    if not hub_id or is_folder(folder.parent):
         raise InputError(f"{source}: no such model folder")
+    try:
+        return _snapshot(hub_id["repo"], hub_id["revision"])
+    except Exception as error:  # the hub's library passes on the errors of its HTTP client, which have no common base
+        raise InputError(f"{source}: not a folder, and it could not be had from the hub: {_cause(error)}") from None
 
-    from huggingface_hub import snapshot_download
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a long name)
+
+
+@cache
+def _snapshot(repo: str, revision: str | None) -> Path:
+    """Cached, so that a branch that moves during a run does not change the model."""
+    from huggingface_hub import constants, snapshot_download
     from huggingface_hub.errors import LocalEntryNotFoundError
 
-    def snapshot(*, offline: bool) -> Path:
-        repo, revision = hub_id["repo"], hub_id["revision"]
-        return Path(snapshot_download(repo, revision=revision, allow_patterns=list(patterns), local_files_only=offline))
+    def download(*, offline: bool) -> Path:
+        files = list(MODEL_FILES)
+        return Path(snapshot_download(repo, revision=revision, allow_patterns=files, local_files_only=offline))
 
+    if re.fullmatch(r"[0-9a-f]{40}", revision or ""):
+        # A commit never changes, so a whole copy needs no visit to the hub.
+        with suppress(LocalEntryNotFoundError):
+            return download(offline=True)
+    if not (outage := _outage(repo, revision)):
+        return download(offline=False)
     try:
-        if re.fullmatch(r"[0-9a-f]{40}", hub_id["revision"] or ""):
-            # A commit never changes, so a whole copy needs no visit to the hub.
-            try:
-                return snapshot(offline=True)
-            except LocalEntryNotFoundError:
-                pass
-        return snapshot(offline=False)
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(f"{source}: not a folder, and it could not be had from the hub: {cause}") from None
+        folder = download(offline=True)
+    except LocalEntryNotFoundError:
+        raise ConnectionError(f"{outage}, and no whole copy has been downloaded") from None
+    if not constants.is_offline_mode():
+        print(f"note: {outage}; using the copy of {repo} at {folder.name[:7]}", file=sys.stderr, flush=True)
+    return folder
+
+
+def _outage(repo: str, revision: str | None) -> str | None:
+    """`snapshot_download` would wait for ever on a hub that takes the connection and says nothing."""
+    from huggingface_hub import constants, model_info
+    from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+
+    if constants.is_offline_mode():
+        return "HF_HUB_OFFLINE is set"
+    if not _outages:
+        try:
+            model_info(repo, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        except HFValidationError:
+            raise
+        except Exception as error:
+            is_refusal = isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404)
+            if not is_refusal:
+                _outages.append(f"the hub cannot be reached ({_cause(error)})")
+    return _outages[0] if _outages else None
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def model_files(folder: Path) -> list[Path]:

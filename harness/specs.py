@@ -7,6 +7,7 @@ from pathlib import Path
 from avconflict.harness.checkpoints import BUILT_IN, Checkpoint, external_checkpoint, find_checkpoint
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import External, Serving, parse_external
+from avconflict.harness.files import user_path
 from avconflict.harness.reading import NO, YES
 
 CONTROLS = {"always-yes": YES, "always-no": NO}
@@ -46,11 +47,11 @@ def parse_model(text: str, folder: Path = Path(), serving: Serving | None = None
     if source in BUILT_IN or source in CONTROLS:
         return ModelSpec(name or source, source)
     if source.startswith(PREDICTIONS):
-        path = folder / Path(source.removeprefix(PREDICTIONS)).expanduser()
+        path = folder / user_path(source.removeprefix(PREDICTIONS))
         return ModelSpec(name or path.stem, f"{PREDICTIONS}{path}")
     if external := parse_external(source, folder, serving or Serving()):
         return ModelSpec(name or external.name, source, external)
-    path = folder / Path(source).expanduser()
+    path = folder / user_path(source)
     if _exists(path):
         return ModelSpec(name or path.resolve().name, str(path.absolute()))
     return ModelSpec(name or source.partition("@")[0].rpartition("/")[2], source)
