@@ -22,6 +22,8 @@ TEXT = plain.TEXT
 # Not `answer`: in AVCD's outputs, and in question files, that is the label.
 PREDICTION = ("prediction", "pred", "response", "output", "model_answer", "model_output", "completion")
 LABEL = ("label", "gold_label", "answer")
+# As word processors replace them.
+PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def _choose(path: Path, question: Question, repeats: list[Question], rows: list[
 
 
 def _wording(text: str, endings: Sequence[str]) -> str:
-    wording = tidy(text).casefold()
+    wording = tidy(text).casefold().translate(PLAIN_MARKS)
     for ending in endings:
         wording = wording.removesuffix(ending).rstrip()
     return wording

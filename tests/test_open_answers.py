@@ -88,6 +88,8 @@ def test_avhbench_captions_score_as_a_naive_count_does(public_data):
     openings = Counter(tuple(text.lower().replace(",", " ").split()[:4]) for text in said.values())
     assert scored.metrics["all"]["common_opening"].n == 1106
     assert scored.metrics["all"]["common_opening"].value == pytest.approx(max(openings.values()) / 1106, abs=1e-6)
+    # From COCO's own scorer, with its Java tokenizer.
+    assert scored.metrics["all"]["cider"].value == pytest.approx(0.3154237, abs=1e-6)
     corpus = [[list(tokens(item.label))] for item in scored.items.values()]
     for item in list(scored.items.values())[::200]:
         expected = cider_d(list(tokens(item.answer)), [list(tokens(item.label))], corpus)

@@ -97,3 +97,9 @@ def test_real_predictions_give_the_independent_counts(tmp_path, public_data):
     assert accuracies == pytest.approx([0.6369, 0.7775, 0.2873], abs=5e-5)
     assert run["metrics"]["all"]["exact_accuracy"] == {"value": None, "low": None, "high": None, "n": 0}
     assert finished.status == 0
+
+
+def test_a_word_processors_apostrophe_still_matches(tmp_path):
+    row = ROWS[0] | {"text": "Is the man's dog heard?"}
+    path = write_predictions(tmp_path / "p.json", [row | {"text": "Is the man\u2019s dog heard?"}])
+    assert [reply for _, reply in matched(path, [row])] == [Answer("Yes")]
