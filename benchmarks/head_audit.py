@@ -9,6 +9,7 @@ import torch
 from measure import avhbench_spread, benchmark_model, both_kernels, scratch_clips, timed
 from tabulate import tabulate
 
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.mechanism.probes import Probe, ProbedClip, decode_array
 from avconflict.harness.mechanism.settings import DEFAULT_SCREEN
 from avconflict.harness.media.clip import Clip
@@ -26,7 +27,7 @@ NAIVE_LAYERS = (14, 20, 26)
 
 
 def naive_gap(family: Family, clip: ProbedClip, layer: int, mean: str, text_only: bool) -> float:
-    senses = family.senses(Clip(clip.path), Inputs(), None)
+    senses = family.senses(Clip(clip.files), Inputs(), None)
     prefix = family.prefix({name: sense.encode(sense.read()) for name, sense in senses.items()}, Inputs())
     ids = family.question_ids(clip.prompts[0], Inputs())
     embeds = torch.cat([prefix.embeds, family.text(ids, range(len(ids))).embeds])
@@ -55,7 +56,7 @@ def audit(family: Family, clip: ProbedClip, mode: str) -> tuple[float, dict[int,
 
 if __name__ == "__main__":
     with scratch_clips(1) as (folder, clips), torch.no_grad():
-        clip = ProbedClip(clips[0], (avhbench_spread(clips)[0][1].text,))
+        clip = ProbedClip(ClipFiles.of(clips[0]), (avhbench_spread(clips)[0][1].text,))
         stock, ours = both_kernels(benchmark_model(folder))
         rows = []
         for mode in ("all", "text", "screen"):

@@ -14,6 +14,7 @@ from videollama2_model import write_model
 
 from avconflict.harness.answering import CLIPS_PER_JOB
 from avconflict.harness.checkpoints import Checkpoint, find_checkpoint
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.decoders import parse_decoder
 from avconflict.harness.devices import Placement, core_count
 from avconflict.harness.jobs import Answer, ClipRequests, Job, Outcome, Request
@@ -63,7 +64,7 @@ def engine(
         for decoder in map(parse_decoder, decoders):
             for path, prompt in asked:
                 requests[path].append(Request(f"{sum(map(len, requests.values())):09}", checkpoint, decoder, prompt))
-    clips, outcome = [ClipRequests(path, tuple(own)) for path, own in requests.items()], Outcome()
+    clips, outcome = [ClipRequests(ClipFiles.of(path), tuple(own)) for path, own in requests.items()], Outcome()
     for start in range(0, len(clips), CLIPS_PER_JOB):
         job = Job(tuple(clips[start : start + CLIPS_PER_JOB]), Inputs(), "float32")
         running = RunningJob(family, job, Placement(("cpu",), core_count()), outcome)

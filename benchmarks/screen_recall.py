@@ -22,7 +22,7 @@ if __name__ == "__main__":
     demo, checkpoint, settings = load_dataset(DEMO), find_checkpoint(sys.argv[1]), ProbeSettings()
     sample = Sample(balanced_sample(demo.slices[ALL], settings.questions))
     clips = [
-        ProbedClip(demo.clip_path(video), tuple(Prompting().prompt(q.text, yes_no=True).text for q in questions))
+        ProbedClip(demo.clip_files(video), tuple(Prompting().prompt(q.text, yes_no=True).text for q in questions))
         for video, questions in by_clip(sample.questions).items()
     ]
     subject = Subject(load_family(checkpoint.base, "float32", ["cpu"]))

@@ -1,12 +1,14 @@
 """Gets answers from models: from the store where it has them, and from replicas where it does not."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 from avconflict.harness.checkpoints import Base, Checkpoint
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.decoders import Decoder
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import ENDPOINT
@@ -18,6 +20,8 @@ from avconflict.harness.replicas import ReplicaDied
 from avconflict.harness.settings import Prompt
 
 CLIPS_PER_JOB = 8
+# A job's clips are all in memory at once, and its answers are stored together.
+TWINS_PER_JOB = 32
 # A clip's questions share one attention mask, whose size is the square of their length.
 QUESTIONS_PER_PREFIX = 256
 
@@ -26,8 +30,12 @@ QUESTIONS_PER_PREFIX = 256
 class Ask:
     checkpoint: Checkpoint
     decoder: Decoder
-    clip: Path
+    clip: Path | ClipFiles
     prompt: Prompt
+
+    @property
+    def files(self) -> ClipFiles:
+        return ClipFiles.of(self.clip)
 
 
 class Answerer(Inference):
@@ -40,11 +48,13 @@ class Answerer(Inference):
             # Backwards, so that the model left running is the first to be asked.
             for base in reversed(dict.fromkeys(ask.checkpoint.base for ask in asks)):
                 self._describe(base)
-            self.check_clips((ask.checkpoint, ask.clip) for ask in asks)
+                if description := self._descriptions.get(base):
+                    description.refuse_lacking(ask.files for ask in asks if ask.checkpoint.base == base)
+            self.check_clips((ask.checkpoint, ask.files) for ask in asks)
             setup_key = cache(self._setup_key)
             setups = [setup_key(ask.checkpoint, ask.decoder) for ask in asks]
             keys = [
-                "answer:" + digest(setup, self.digests[ask.clip], ask.prompt.text, ask.prompt.max_new_tokens)
+                "answer:" + digest(setup, ask.files.content(self.digests), ask.prompt.text, ask.prompt.max_new_tokens)
                 for setup, ask in zip(setups, asks, strict=True)
             ]
             by_base: dict[Base, dict[str, Ask]] = defaultdict(dict)
@@ -78,7 +88,7 @@ class Answerer(Inference):
             for job, outcome in self._pool.run(run_job, self._jobs(missing, base), _one_clip_each, *self._spread(base)):
                 if isinstance(outcome, ReplicaDied):
                     arrived: Mapping[str, Answer | Failure] = {
-                        request.key: Failure(f"{clip.path}: {outcome}")
+                        request.key: Failure(f"{clip.files}: {outcome}")
                         for clip in job.clips
                         for request in clip.requests
                     }
@@ -101,24 +111,36 @@ class Answerer(Inference):
     def _keep(self, job: Job, replies: Mapping[str, Answer | Failure]) -> None:
         checkpoints = {request.checkpoint for clip in job.clips for request in clip.requests}
         model_files = job.expected.files if job.expected else [path for own in checkpoints for path in own.files]
-        self._refuse_changed([*model_files, *(clip.path for clip in job.clips)])
+        self._refuse_changed([*model_files, *(path for clip in job.clips for path in clip.files.paths)])
         self._store.put({key: vars(reply) for key, reply in replies.items() if isinstance(reply, Answer)})
 
     def _jobs(self, missing: Mapping[str, Ask], base: Base) -> list[Job]:
         """Set by the data alone. Twins fall side by side, so that their picture is encoded once."""
-        by_clip: dict[Path, list[Request]] = defaultdict(list)
+        by_clip: dict[ClipFiles, list[Request]] = defaultdict(list)
         for key, ask in missing.items():
-            by_clip[ask.clip].append(Request(key, ask.checkpoint, ask.decoder, ask.prompt))
+            by_clip[ask.files].append(Request(key, ask.checkpoint, ask.decoder, ask.prompt))
         clips = [
-            ClipRequests(path, tuple(by_clip[path][start : start + QUESTIONS_PER_PREFIX]))
-            for path in sorted(by_clip, key=lambda path: (self.clips[path].picture, self.digests[path]))
-            for start in range(0, len(by_clip[path]), QUESTIONS_PER_PREFIX)
+            ClipRequests(files, tuple(by_clip[files][start : start + QUESTIONS_PER_PREFIX]))
+            for files in sorted(by_clip, key=lambda files: (self.picture_of(files), files.content(self.digests)))
+            for start in range(0, len(by_clip[files]), QUESTIONS_PER_PREFIX)
         ]
-        size = 1 if base.external else CLIPS_PER_JOB
+        twins = (list(group) for _, group in groupby(clips, lambda clip: self.picture_of(clip.files)))
+        shares = [[clip] for clip in clips] if base.external else keep_together(twins)
         return [
-            Job(tuple(clips[start : start + size]), self._inputs, self._dtype, self._top, self._descriptions.get(base))
-            for start in range(0, len(clips), size)
+            Job(tuple(share), self._inputs, self._dtype, self._top, self._descriptions.get(base)) for share in shares
         ]
+
+
+def keep_together(groups: Iterable[Sequence[ClipRequests]]) -> list[list[ClipRequests]]:
+    """Each job's clips: as many whole groups as fit, or one larger group. Only one past TWINS_PER_JOB is cut."""
+    shares: list[list[ClipRequests]] = []
+    for group in groups:
+        for start in range(0, len(group), TWINS_PER_JOB):
+            part = group[start : start + TWINS_PER_JOB]
+            if not shares or len(shares[-1]) + len(part) > CLIPS_PER_JOB:
+                shares.append([])
+            shares[-1] += part
+    return shares
 
 
 def _one_clip_each(job: Job) -> list[Job]:

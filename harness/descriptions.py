@@ -1,13 +1,14 @@
 """What is known about a model that only returns text, and whether that is enough to reuse its answers."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.devices import Placement
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import ENDPOINT, HONOURED_INPUTS, External
@@ -29,6 +30,8 @@ class Description:
     code: list[Path]
     started: float = field(compare=False)
     """When the model began to read its files."""
+    optional: tuple[str, ...] = ()
+    """Which of "video" and "audio" it can be asked without."""
 
     @property
     def files(self) -> list[Path]:
@@ -53,6 +56,15 @@ class Description:
             **{name: getattr(inputs, name) for name in HONOURED_INPUTS[kind]},
             "libraries": {"av": version("av")},
         }
+
+    def refuse_lacking(self, clips: Iterable[ClipFiles]) -> None:
+        for clip in clips:
+            for sense, lacks in (("video", not clip.picture), ("audio", self.hears and not clip.sound)):
+                if lacks and sense not in self.optional:
+                    raise InputError(
+                        f"{self.model.name}: {clip} is given without {sense}, and the model does not say that it "
+                        f'can be asked so; one that can lists "{sense}" in its `optional`'
+                    )
 
     def why_not_reusable(self) -> str | None:
         """Call it after hashing: the digest of a file that changed since the start may not be of what was loaded."""

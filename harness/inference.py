@@ -1,8 +1,8 @@
 """What getting answers and getting probe results have in common: keys, checked clips, replicas and turns."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import cache
@@ -12,6 +12,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from avconflict.harness.checkpoints import Base, Checkpoint
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.decoders import Decoder
 from avconflict.harness.descriptions import Description, describe
 from avconflict.harness.devices import choose_dtype
@@ -20,10 +21,12 @@ from avconflict.harness.external import External
 from avconflict.harness.files import digest
 from avconflict.harness.interventions import read_intervention
 from avconflict.harness.jobs import ENGINE_VERSION, Work
-from avconflict.harness.media.check import CheckedClip, check_media
+from avconflict.harness.media.check import CheckedClip, check_media, inspect_media
 from avconflict.harness.pool import open_pool
 from avconflict.harness.settings import Inputs
 from avconflict.harness.store import Store
+
+TEXT_ALONE = "there is only sound, which it cannot hear, so it was asked with the text alone"
 
 
 class Inference:
@@ -46,7 +49,7 @@ class Inference:
         self.work = Work()
         self.digests: dict[Path, str] = {}
         """Of the clips and model files met so far."""
-        self.clips: dict[Path, CheckedClip] = {}
+        self.clips: dict[ClipFiles, CheckedClip] = {}
         self._descriptions: dict[Base, Description] = {}
         self._never_stored: set[Base] = set()
         self._tenant: External | None = None
@@ -57,13 +60,32 @@ class Inference:
     def __exit__(self, *_: object) -> None:
         self._pool.close()
 
-    def check_clips(self, uses: Iterable[tuple[Checkpoint, Path]]) -> None:
+    def check_clips(self, uses: Iterable[tuple[Checkpoint, ClipFiles]]) -> None:
         """Raises one error for all that cannot be used."""
-        needs_sound: dict[Path, bool] = defaultdict(bool)
-        for checkpoint, path in uses:
-            needs_sound[path] |= self.hears(checkpoint) and not self._inputs.mute
-        self.digests |= self._store.file_digests(needs_sound)
+        needs_sound: dict[ClipFiles, bool] = defaultdict(bool)
+        for checkpoint, clip in uses:
+            needs_sound[clip] |= self.hears(checkpoint) and not self._inputs.mute
+        self.digests |= self._store.file_digests({path for clip in needs_sound for path in clip.paths})
         self.clips |= check_media(needs_sound, self.digests, self._store, self._pool)
+        self.clips |= {clip.whole: found for clip, found in self.clips.items() if getattr(clip, "whole", None)}  # TEMP
+
+    def files_of(self, path: Path) -> ClipFiles:
+        """A file as a clip: its sound alone, if it has no video track."""
+        whole = ClipFiles.of(path)
+        self.digests |= self._store.file_digests([path])
+        found = inspect_media([whole], self.digests, self._store, self._pool)[whole]
+        return ClipFiles(None, path) if isinstance(found, CheckedClip) and found.picture is None else whole
+
+    def picture_of(self, clip: ClipFiles) -> str:
+        """What a checked clip shares with its twins. One without a picture has none."""
+        return self.clips[clip].picture or clip.content(self.digests)
+
+    def oddities(self, checkpoint: Checkpoint, clips: Collection[ClipFiles]) -> list[str]:
+        """A run's notes on its checked clips."""
+        counts = Counter(note for clip in clips for note in self.clips[clip].notes)
+        if not self.hears(checkpoint):
+            counts.update(TEXT_ALONE for clip in clips if clip.picture is None)
+        return [f"in {counts[note]:,} of {len(clips):,} clips {note}" for note in sorted(counts)]
 
     def hears(self, checkpoint: Checkpoint) -> bool:
         """For a model that only returns text, this is known once it has been asked something."""

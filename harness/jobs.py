@@ -1,11 +1,11 @@
 """The plain data that the driver and its replicas exchange."""
 
 from dataclasses import astuple, dataclass, field
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from avconflict.harness.checkpoints import Base, Checkpoint
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.decoders import Decoder
 from avconflict.harness.descriptions import Description
 from avconflict.harness.devices import Placement
@@ -27,7 +27,7 @@ class Request:
 
 @dataclass(frozen=True)
 class ClipRequests:
-    path: Path
+    files: ClipFiles
     requests: tuple[Request, ...]
 
 

@@ -16,7 +16,7 @@ from avconflict.harness.settings import Inputs
 from avconflict.models.adapters import Adapters
 from avconflict.models.attention import IMPLEMENTATION, Blocks, ClipAttention
 from avconflict.models.hooks import only_at
-from avconflict.models.tokens import Modality, Tokens
+from avconflict.models.tokens import BOTH_SENSES, Modality, Tokens
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,18 @@ class Family(ABC):
 
     @abstractmethod
     def senses(self, clip: Clip, inputs: Inputs, variant: Path | None) -> dict[str, Sense]:
-        """What `variant` needs of the clip, by name."""
+        """What `variant` needs of the clip, by name. Empty if the model takes in nothing that is given."""
 
     @abstractmethod
     def prefix(self, features: Mapping[str, Any], inputs: Inputs) -> Tokens:
-        """All that comes before the question, from the encoded senses, for the variant in use."""
+        """All that comes before the question, from the encoded senses, for the variant in use.
+
+        With no senses, nothing marks a place to cut the prompt, and the prefix is its first token.
+        """
 
     @abstractmethod
-    def question_ids(self, question: str, inputs: Inputs) -> list[int]:
-        """All that follows the prefix, up to where the answer begins."""
+    def question_ids(self, question: str, inputs: Inputs, *, given: frozenset[Modality] = BOTH_SENSES) -> list[int]:
+        """All that follows a prefix with the `given` senses, up to where the answer begins."""
 
     @abstractmethod
     def distorted(

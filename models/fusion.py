@@ -55,5 +55,9 @@ class Connector(nn.Module):
             streams[dropped] = streams[dropped] * 0
         if self.time_embedding is None:
             return concatenate(streams)
-        totals = actc_totals if self.fusion.form == "full" else dict.fromkeys(streams, self.fusion.steps)
-        return interleave(streams, self.time_embedding, totals)
+        # A withheld sense leaves its places holding the time alone, as a dropped one does. They count as text.
+        nothing = self.time_embedding.new_zeros(1, 1, self.time_embedding.shape[1])
+        places = {modality: streams.get(modality, nothing) for modality in actc_totals}
+        totals = actc_totals if self.fusion.form == "full" else dict.fromkeys(places, self.fusion.steps)
+        stretches = interleave(places, self.time_embedding, totals)
+        return [(modality if modality in streams else Modality.TEXT, tokens) for modality, tokens in stretches]

@@ -1,11 +1,15 @@
 """Families that transformers implements whole: their own processor and towers build the prefix."""
 
+import copy
+import inspect
+import threading
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from fractions import Fraction
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -21,10 +25,11 @@ from avconflict.models.adapter_layouts import Layout
 from avconflict.models.adapters import Adapters
 from avconflict.models.family import Family, Sense
 from avconflict.models.loading import load_pretrained
-from avconflict.models.tokens import Modality, Tokens
+from avconflict.models.shared_picture import PIXELS, SharedPicture
+from avconflict.models.tokens import BOTH_SENSES, Modality, Tokens
 
 SUPPORTED_LAYERS = {"full_attention", "sliding_attention"}
-MEDIA_INPUTS = {"pixel_values_videos": Modality.VIDEO, "input_features": Modality.AUDIO}
+MEDIA_INPUTS = {PIXELS: Modality.VIDEO, "input_features": Modality.AUDIO}
 
 
 class _StackReached(Exception):
@@ -44,11 +49,9 @@ class ProcessedFamily(Family):
     system_prompt: ClassVar[str | None] = None
     """Used when the user sets none. None leaves it to the chat template."""
     adapter_layouts: ClassVar[Sequence[Layout]] = ()
-    model_options: ClassVar[Mapping[str, Any]] = {}
-    """Arguments of the model that the processor does not give."""
 
     def __init__(self, base: Base, dtype: torch.dtype, devices: Sequence[str]) -> None:
-        self.hears = base.hears
+        self.takes = BOTH_SENSES if base.hears else frozenset({Modality.VIDEO})
         self.processor = self.processor_class.from_pretrained(base.folder())
         model = load_pretrained(self.model_class, base.folder(), dtype, devices)
         tokenizer = self.processor.tokenizer
@@ -63,6 +66,9 @@ class ProcessedFamily(Family):
             partial(self.adapters.reaches_outside, [self.stack.get_submodule("layers"), self.head])
         )
         self._prompt_ids = lru_cache(maxsize=4096)(self._tokenize)
+        # A picture lasts as long as some clip's sense refers to it.
+        self._pictures: WeakValueDictionary[object, SharedPicture] = WeakValueDictionary()
+        self._finding_picture = threading.Lock()
         # A fast tokenizer is safe in several threads only while no call changes its padding or truncation.
         # This call switches both off, and no later one asks for them.
         self._tokenize("")
@@ -72,42 +78,57 @@ class ProcessedFamily(Family):
         """The makers' choice of frames. `count` is the user's, if any."""
 
     def processor_options(self, clip: Clip, picks: list[int], samples: int) -> dict[str, Any]:
-        """Further arguments of the processor, for these frames and this much sound. It must not cut the sound."""
+        """Further arguments of the processor, for these frames and this much sound, if any. It must not cut sound."""
+        return {}
+
+    def model_options(self, given: frozenset[Modality]) -> dict[str, Any]:
+        """Arguments of the model that the processor does not give."""
         return {}
 
     def extras(self, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
         """The per-token inputs among the language model's arguments, besides embeddings and positions."""
         return {}
 
-    @property
-    def closing_tag(self) -> str:
+    def closing_tag(self, given: frozenset[Modality]) -> str:
         """The special token that ends the media in a prompt, and with it the prefix."""
-        return str(self.processor.audio_token if self.hears else self.processor.video_token)
+        return str(self.processor.audio_token if Modality.AUDIO in given else self.processor.video_token)
 
-    def media_parts(self) -> list[str]:
-        return ["video", "audio"] if self.hears else ["video"]
+    def media_parts(self, given: frozenset[Modality]) -> list[str]:
+        return [modality.name.lower() for modality in sorted(given)]
 
-    def prompt(self, question: str, system: str | None) -> str:
-        content = [*({"type": part} for part in self.media_parts()), {"type": "text", "text": question}]
+    def prompt(self, question: str, system: str | None, given: frozenset[Modality]) -> str:
+        content = [*({"type": part} for part in self.media_parts(given)), {"type": "text", "text": question}]
         messages = [{"role": "system", "content": [{"type": "text", "text": system}]}] if system else []
         messages.append({"role": "user", "content": content})
         return str(self.processor.apply_chat_template(messages, add_generation_prompt=True))
 
     def senses(self, clip: Clip, inputs: Inputs, variant: Path | None) -> dict[str, Sense]:
-        picture, sound = clip.picture_key, clip.sound_key if self.hears else None
-        assert clip.info.video is not None
+        present = {Modality.VIDEO: clip.has_picture, Modality.AUDIO: clip.has_sound}
+        given = frozenset(modality for modality in self.takes if present[modality])
+        if not given:
+            return {}
+        seen, picks, picture = None, [], None
+        if clip.has_picture:
+            picture_key, video = clip.picture_key, clip.info.video
+            assert video is not None
+            seen, picks = (picture_key, video.fps, inputs.frames), self.frame_picks(video, inputs.frames)
+            with self._finding_picture:
+                picture = self._pictures.setdefault(seen, SharedPicture(self.processor.video_processor, clip, picks))
         adapter = variant if variant and self._changes_prefix(variant) else None
-        key = repr((picture, clip.info.video.fps, sound, inputs.frames, inputs.system_prompt, adapter))
-        picks = self.frame_picks(clip.info.video, inputs.frames)
-        return {"clip": Sense(key, partial(self._read, clip, picks, self._opening(inputs)), self._encode)}
+        key = repr((seen, clip.sound_key if Modality.AUDIO in given else None, inputs.system_prompt, adapter))
+        read = partial(self._read, clip, given, picture, picks, self._opening(inputs, given))
+        return {"clip": Sense(key, read, partial(self._encode, given, picture, adapter))}
 
     def prefix(self, features: Mapping[str, Any], inputs: Inputs) -> Tokens:
+        if not features:
+            return self.text(self._prompt_ids(self.prompt("", self._system(inputs), frozenset()))[:1], [0])
         prefix: Tokens = features["clip"]
         return prefix
 
-    def question_ids(self, question: str, inputs: Inputs) -> list[int]:
-        whole = self._prompt_ids(self.prompt(question, self._system(inputs)))
-        return whole[len(self._prompt_ids(self._opening(inputs))) :]
+    def question_ids(self, question: str, inputs: Inputs, *, given: frozenset[Modality] = BOTH_SENSES) -> list[int]:
+        given &= self.takes
+        whole = self._prompt_ids(self.prompt(question, self._system(inputs), given))
+        return whole[len(self._prompt_ids(self._opening(inputs, given))) if given else 1 :]
 
     def distorted(
         self, sense: str, decoded: Any, modalities: Collection[Modality], change: Callable[[Tensor], Tensor]
@@ -118,10 +139,10 @@ class ProcessedFamily(Family):
     def _system(self, inputs: Inputs) -> str | None:
         return self.system_prompt if inputs.system_prompt is None else inputs.system_prompt
 
-    def _opening(self, inputs: Inputs) -> str:
-        before, tag, _ = self.prompt("", self._system(inputs)).rpartition(self.closing_tag)
+    def _opening(self, inputs: Inputs, given: frozenset[Modality]) -> str:
+        before, tag, _ = self.prompt("", self._system(inputs), given).rpartition(self.closing_tag(given))
         if not tag:
-            raise InputError(f"the model's chat template leaves out {self.closing_tag}")
+            raise InputError(f"the model's chat template leaves out {self.closing_tag(given)}")
         return before + tag
 
     def _text_options(self, text: str) -> dict[str, bool]:
@@ -131,13 +152,17 @@ class ProcessedFamily(Family):
     def _tokenize(self, text: str) -> list[int]:
         return list(self.processor.tokenizer(text, **self._text_options(text)).input_ids)
 
-    def _read(self, clip: Clip, picks: list[int], opening: str) -> BatchFeature:
-        sounds = [clip.sound().astype(np.float32) / 32768] if self.hears else []
+    def _read(
+        self, clip: Clip, given: frozenset[Modality], picture: SharedPicture | None, picks: list[int], opening: str
+    ) -> BatchFeature:
+        sounds = [clip.sound().astype(np.float32) / 32768] if Modality.AUDIO in given else []
         options = self.processor_options(clip, picks, sum(map(len, sounds)))
         video_options = {"do_sample_frames": False, "input_data_format": "channels_first"}
-        batch: BatchFeature = self.processor(
+        processor = copy.copy(self.processor)
+        processor.video_processor = picture or processor.video_processor
+        batch: BatchFeature = processor(
             text=[opening],
-            videos=[torch.from_numpy(clip.frames(picks)).permute(0, 3, 1, 2)],
+            videos=[picture.outline] if picture else None,
             audio=sounds or None,
             text_kwargs=self._text_options(opening),
             videos_kwargs=video_options | options.pop("videos_kwargs", {}),
@@ -146,31 +171,41 @@ class ProcessedFamily(Family):
         )
         return batch
 
-    def _encode(self, batch: BatchFeature) -> Tokens:
+    def _encode(
+        self, given: frozenset[Modality], picture: SharedPicture | None, adapter: Path | None, batch: BatchFeature
+    ) -> Tokens:
         ids = batch["input_ids"][0]
         modality = torch.full_like(ids, Modality.TEXT)
         modality[ids == self.processor.video_token_id] = Modality.VIDEO
-        if self.hears:
+        if Modality.AUDIO in given:
             modality[ids == self.processor.audio_token_id] = Modality.AUDIO
             if Modality.AUDIO not in modality:
                 raise InputError("the sound is too short for the model to hear")
-        arguments = self._stack_arguments(batch)
-        given = arguments.get("position_ids")
-        positions = torch.arange(len(ids)) if given is None else given.squeeze(-2).cpu()
+        seen = {"video": picture.features(batch, adapter, self._see)} if picture else {}
+        others = self._for_the_model(batch, batch.keys() - {PIXELS})
+        arguments = self._stack_arguments(**others, **self.model_options(given), mm_encoder_outputs=seen)
+        stated = arguments.get("position_ids")
+        positions = torch.arange(len(ids)) if stated is None else stated.squeeze(-2).cpu()
         # The text that follows has whole positions. Rotary attention depends only on their differences.
         positions = positions + -positions[..., -1].max() % 1
         return Tokens(arguments["inputs_embeds"][0], positions, modality, self.extras(arguments))
 
-    def _stack_arguments(self, batch: BatchFeature) -> Mapping[str, Any]:
+    def _see(self, batch: BatchFeature) -> Any:
+        tower: Any = self.model.base_model.get_video_features
+        return tower(**self._for_the_model(batch, batch.keys() & inspect.signature(tower).parameters), return_dict=True)
+
+    def _for_the_model(self, batch: BatchFeature, names: Collection[str]) -> BatchFeature:
+        # Only pixels and spectrograms take the model's dtype: times must keep their precision.
+        chosen = {name: batch[name].to(self.model.dtype) if name in MEDIA_INPUTS else batch[name] for name in names}
+        return BatchFeature(chosen).to(self.device)
+
+    def _stack_arguments(self, **model_inputs: Any) -> Mapping[str, Any]:
         def stop(stack: nn.Module, positional: Any, arguments: dict[str, Any]) -> None:
             raise _StackReached(arguments)
 
-        # Only pixels and spectrograms take the model's dtype: times must keep their precision.
-        media = {name: batch[name].to(self.model.dtype) for name in MEDIA_INPUTS if name in batch}
-        on_device = BatchFeature({**batch, **media}).to(self.device)
         with self.stack.register_forward_pre_hook(stop, with_kwargs=True):
             try:
-                self.model(**on_device, **self.model_options, use_cache=False)
+                self.model(**model_inputs, use_cache=False)
             except _StackReached as reached:
                 arguments: Mapping[str, Any] = reached.args[0]
                 return arguments

@@ -18,7 +18,7 @@ from avconflict.harness.variants import CONNECTOR_FILE, Fusion, read_record
 from avconflict.models.family import Family, Sense
 from avconflict.models.fusion import Connector
 from avconflict.models.tensors import load_weights
-from avconflict.models.tokens import Modality, Tokens
+from avconflict.models.tokens import BOTH_SENSES, Modality, Tokens
 
 MEDIA_TAG = "<video>"
 SENSES = {"video": Modality.VIDEO, "audio": Modality.AUDIO}
@@ -43,7 +43,7 @@ class ProjectedFamily(Family):
 
     @abstractmethod
     def fused_senses(self, clip: Clip, inputs: Inputs, fusion: Fusion) -> dict[str, Sense]:
-        """`video` and, if the model hears, `audio`. For a timed fusion both cover the picture's seconds."""
+        """`video` and `audio`, if given and taken in. For a timed fusion both cover the picture's seconds."""
 
     @abstractmethod
     def actc_totals(self, inputs: Inputs) -> dict[Modality, int]:
@@ -75,19 +75,29 @@ class ProjectedFamily(Family):
         return Connector(copy.deepcopy(source.video), copy.deepcopy(source.audio), fusion, width).eval()
 
     def prefix(self, features: Mapping[str, Any], inputs: Inputs, dropped: Modality | None = None) -> Tokens:
-        opening, _ = self._prompt_ids(("",), inputs.system_prompt)
+        opening, _ = self._prompt_ids(("",), inputs.system_prompt, bool(features))
         text = self.text(opening, range(len(opening))).embeds
         streams = {modality: features[name] for name, modality in SENSES.items() if name in features}
-        stretches = [(Modality.TEXT, text), *self.connector(streams, self.actc_totals(inputs), dropped)]
+        media = self.connector(streams, self.actc_totals(inputs), dropped) if streams else []
+        stretches = [(Modality.TEXT, text), *media]
         embeds = torch.cat([embeds.to(text) for _, embeds in stretches])
         modality = torch.tensor([modality for modality, embeds in stretches for _ in range(len(embeds))])
         return Tokens(embeds, torch.arange(len(embeds)), modality)
 
-    def question_ids(self, question: str, inputs: Inputs, history: Sequence[tuple[str, str]] = ()) -> list[int]:
+    def question_ids(
+        self,
+        question: str,
+        inputs: Inputs,
+        history: Sequence[tuple[str, str]] = (),
+        *,
+        given: frozenset[Modality] = BOTH_SENSES,
+    ) -> list[int]:
         """`history` holds the conversation's earlier questions and answers."""
-        return self._prompt_ids((*chain.from_iterable(history), question), inputs.system_prompt)[1]
+        return self._prompt_ids((*chain.from_iterable(history), question), inputs.system_prompt, bool(given))[1]
 
-    def _tokenize_prompt(self, turns: tuple[str, ...], system_prompt: str | None) -> tuple[list[int], list[int]]:
+    def _tokenize_prompt(
+        self, turns: tuple[str, ...], system_prompt: str | None, has_media: bool
+    ) -> tuple[list[int], list[int]]:
         """The ids on either side of the media, which opens the first turn."""
         system = self.system_prompt if system_prompt is None else system_prompt
         messages = [] if system is None else [{"role": "system", "content": system}]
@@ -99,7 +109,10 @@ class ProjectedFamily(Family):
         ours = (system or "").count(MEDIA_TAG) + 1
         before, after = MEDIA_TAG.join(pieces[:ours]), MEDIA_TAG.join(pieces[ours:])
         encode = partial(self.tokenizer.encode, add_special_tokens=False)
-        return encode(before), encode(after)
+        if has_media:
+            return encode(before), encode(after)
+        whole = encode(before + after)
+        return whole[:1], whole[1:]
 
 
 def _fusion_of(variant: Path | None) -> Fusion:

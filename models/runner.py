@@ -6,23 +6,23 @@ import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from avconflict.harness.checkpoints import Base, Checkpoint
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.devices import Placement
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import digest
 from avconflict.harness.interventions import read_intervention
 from avconflict.harness.jobs import ClipRequests, Failure, Job, Outcome, Request, Work
-from avconflict.harness.media.clip import Clip
-from avconflict.harness.replicas import MEDIA_SECONDS, time_limit
+from avconflict.harness.media.clip import open_clip
 from avconflict.models.decoding.formulas import add_noise
+from avconflict.models.encoder import Encoder, read, senses_of
 from avconflict.models.engine import Query, generate
 from avconflict.models.family import Family, Sense
 from avconflict.models.intervention import intervening
@@ -74,7 +74,7 @@ def describe(error: Exception) -> Failure:
 class _View:
     """A clip as one variant takes it in, and what that variant is asked."""
 
-    path: Path
+    files: ClipFiles
     content: str
     checkpoint: Checkpoint
     senses: dict[str, Sense]
@@ -88,14 +88,16 @@ class RunningJob:
     def __init__(self, family: Family, job: Job, placement: Placement, outcome: Outcome) -> None:
         self._family, self._job, self._placement, self._outcome = family, job, placement, outcome
         self._views: list[_View] = []
-        self._decoded: dict[tuple[str, str], Any] = {}
-        self._features: dict[tuple[str, str], Any] = {}
+        decoded: dict[tuple[str, str], Future[Any]] = {}
+        self._decoded = decoded
+        # It must not refer to the job, or the job's tensors would outlive it until the next collection.
+        self._encoder = Encoder(lambda name, sense: decoded[name, sense.key].result())
 
     def read(self) -> None:
         with ThreadPoolExecutor(self._placement.threads) as threads:
             self._views = [view for views in threads.map(self._open, self._job.clips) for view in views]
             senses = {(name, sense.key): sense for view in self._views for name, sense in view.senses.items()}
-            self._decoded = {key: threads.submit(_read, sense) for key, sense in senses.items()}
+            self._decoded |= {(name, key): threads.submit(read, name, sense) for (name, key), sense in senses.items()}
 
     @torch.inference_mode()
     def answer(self) -> None:
@@ -106,7 +108,7 @@ class RunningJob:
                 views = [view for view in self._views if view.checkpoint == checkpoint]
                 for batch in batched(self._prompt(views), _length, self._family.device):
                     self._generate(batch)
-        self._outcome.work.clips_encoded += len({view.path for view in self._views})
+        self._outcome.work.clips_encoded += len({view.files for view in self._views})
 
     def _open(self, wanted: ClipRequests) -> list[_View]:
         inputs = self._job.inputs
@@ -114,19 +116,13 @@ class RunningJob:
         for request in wanted.requests:
             by_variant[request.checkpoint].append(request)
         try:
-            with time_limit(MEDIA_SECONDS):
-                clip = Clip(wanted.path, mute=inputs.mute, blank=inputs.blank, reader=inputs.reader)
-                content = digest([track and track.fingerprint for track in (clip.info.video, clip.info.audio)])
-                return [
-                    _View(
-                        wanted.path,
-                        content,
-                        checkpoint,
-                        self._family.senses(clip, inputs, checkpoint.variant),
-                        requests,
-                    )
-                    for checkpoint, requests in by_variant.items()
-                ]
+            clip = open_clip(wanted.files, inputs)
+            content = digest([track and track.fingerprint for track in (clip.info.video, clip.info.audio)])
+            senses = partial(senses_of, self._family, clip, inputs)
+            return [
+                _View(wanted.files, content, checkpoint, senses(checkpoint.variant), requests)
+                for checkpoint, requests in by_variant.items()
+            ]
         except Exception as error:
             self._fail(wanted.requests, error)
             return []
@@ -135,9 +131,9 @@ class RunningJob:
         family, inputs = self._family, self._job.inputs
         for view in views:
             try:
-                prefix = family.prefix({name: self._encode(name, sense) for name, sense in view.senses.items()}, inputs)
+                prefix = family.prefix(self._encoder.features(view.senses), inputs)
                 noised = cache(partial(self._noised, view))
-                queries = [self._query(request, noised) for request in view.requests]
+                queries = [self._query(request, prefix.senses, noised) for request in view.requests]
                 needed = prefix.next_position + max(len(query.ids) for query in queries)
                 if needed > (limit := family.stack.config.max_position_embeddings):
                     raise InputError(f"the clip and question take {needed:,} positions, but the model has {limit:,}")
@@ -146,9 +142,11 @@ class RunningJob:
             else:
                 yield prefix, queries, view.requests
 
-    def _query(self, request: Request, noised: Callable[[str, frozenset[Modality], int], Tokens]) -> Query:
+    def _query(
+        self, request: Request, given: frozenset[Modality], noised: Callable[[str, frozenset[Modality], int], Tokens]
+    ) -> Query:
         def worded(template: str) -> list[int]:
-            return self._family.question_ids(template.format(request.prompt.text), self._job.inputs)
+            return self._family.question_ids(template.format(request.prompt.text), self._job.inputs, given=given)
 
         limit = request.prompt.max_new_tokens
         return Query(worded("{}"), limit, request.decoder, worded, partial(noised, request.prompt.text))
@@ -160,14 +158,8 @@ class RunningJob:
         features = {}
         for name, sense in view.senses.items():
             distorted = self._family.distorted(name, self._decoded[name, sense.key].result(), modalities, noise)
-            features[name] = self._encode(name, sense) if distorted is None else sense.encode(distorted)
+            features[name] = self._encoder.encode(name, sense) if distorted is None else sense.encode(distorted)
         return self._family.prefix(features, self._job.inputs)
-
-    def _encode(self, name: str, sense: Sense) -> Any:
-        key = name, sense.key
-        if key not in self._features:
-            self._features[key] = sense.encode(self._decoded[key].result())
-        return self._features[key]
 
     def _generate(self, batch: Sequence[_Prompted]) -> None:
         """Halves a batch that fails, for lack of memory or otherwise, until the question to blame stands alone."""
@@ -188,11 +180,6 @@ class RunningJob:
 
     def _fail(self, requests: Sequence[Request], error: Exception) -> None:
         self._outcome.replies |= {request.key: describe(error) for request in requests}
-
-
-def _read(sense: Sense) -> Any:
-    with time_limit(MEDIA_SECONDS):
-        return sense.read()
 
 
 def _halves(batch: Sequence[_Prompted]) -> list[Sequence[_Prompted]]:

@@ -15,7 +15,9 @@ def timed_frames(clip: Clip, count: int) -> NDArray[np.uint8]:
 
 
 def timed_sound(clip: Clip) -> NDArray[np.int16]:
-    """What plays while the picture does, with silence where the track starts late or ends early."""
+    """What plays while the picture does, if there is one, with silence where the track starts late or ends early."""
+    if not clip.has_picture:
+        return clip.sound()
     start, length = _span(clip)
     sound = np.pad(clip.sound(), (start, 0)) if start > 0 else clip.sound()[-start:]
     return np.pad(sound[:length], (0, max(0, length - len(sound))))
@@ -27,7 +29,7 @@ def timed_frames_key(clip: Clip, count: int) -> str:
 
 
 def timed_sound_key(clip: Clip) -> str:
-    return f"{clip.sound_key}/timed/{_span(clip)}"
+    return f"{clip.sound_key}/timed/{_span(clip) if clip.has_picture else 'whole'}"
 
 
 def _span(clip: Clip) -> tuple[int, int]:

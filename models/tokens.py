@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -12,6 +13,9 @@ class Modality(IntEnum):
     TEXT = 0
     VIDEO = 1
     AUDIO = 2
+
+
+BOTH_SENSES = frozenset({Modality.VIDEO, Modality.AUDIO})
 
 
 @dataclass(eq=False)
@@ -36,6 +40,10 @@ class Tokens:
         """Those tokens left out. Positions close up, unless they have axes for time and place."""
         kept = self[~torch.isin(self.modality, torch.tensor(modalities))]
         return replace(kept, positions=torch.arange(len(kept))) if self.positions.ndim == 1 else kept
+
+    @cached_property
+    def senses(self) -> frozenset[Modality]:
+        return BOTH_SENSES & frozenset(map(Modality, self.modality.unique().tolist()))
 
     @property
     def next_position(self) -> int:

@@ -141,7 +141,8 @@ def test_mad_equals_five_stock_passes_with_the_senses_left_out(model):
     features = {name: sense.encode(sense.read()) for name, sense in senses.items()}
 
     def logits(kept, question, so_far=()):
-        prefix = family.prefix({name: features[name] for name in kept}, INPUTS).embeds
+        tokens = family.prefix({name: features[name] for name in kept or features}, INPUTS)
+        prefix = tokens.embeds if kept else tokens.embeds[tokens.modality == Modality.TEXT]
         text = family.model.get_input_embeddings()(torch.tensor([*family.question_ids(question, INPUTS), *so_far]))
         return family.model(inputs_embeds=torch.cat([prefix, text])[None]).logits[0, -1]
 

@@ -13,7 +13,9 @@ from support.suite import command, python, suite
 from support.tiny_omni import write_qwen25_omni
 
 from avconflict.harness.errors import InputError
+from avconflict.harness.mechanism.analysis import Analysis, drifts
 from avconflict.harness.mechanism.study import open_study
+from avconflict.harness.settings import Strictness
 
 OPTIONS = ["--av-data=planted.json", "--av-model=planted"]
 
@@ -89,6 +91,25 @@ def test_the_gate_and_diff_fail_when_the_snap_layer_and_a_head_move(first):
     compared = command(folder, "diff", "baselines", "results.json")
     assert compared.status == 1 and "snap_layer 4.000" in compared.output
     assert command(folder, "diff", "baselines", "baselines").status == 0
+
+
+def test_a_calibrated_head_that_the_baseline_screened_out_is_reported_if_the_model_changed(found):
+    new = Analysis.model_validate(found["heads"])
+    old = new.model_copy(deep=True)
+    del old.metrics["L3H1"]
+    old.facts["L3H1"] = {"label": "not measured"}
+    assert drifts(old, new, Strictness()) == []
+    old.provenance["weights"] = "older"
+    (drift,) = drifts(old, new, Strictness())
+    assert str(drift).startswith("L3H1: newly calibrated")
+
+
+def test_an_update_on_fewer_questions_leaves_a_fuller_baseline_as_it_is(first):
+    path = first[0] / "baselines/planted/planted/heads.json"
+    before = path.read_bytes()
+    small = ["-k", "heads", "--av-questions=4", "--av-layers=5-5"]
+    finished = suite(first[0], *OPTIONS, *small, "--av-update", name="mechanism")
+    assert finished.status == 1 and "was left as it is" in finished.output and path.read_bytes() == before
 
 
 def test_a_saved_intervention_runs_in_the_conflict_suite_like_any_variant(first):

@@ -1,7 +1,7 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, wraps
 from itertools import groupby
 
 import av
@@ -11,12 +11,14 @@ import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
+from support.running import run_job
 from support.suite import DEMO_VIDEOS, suite
 from support.tiny_gemma import write_deaf_gemma4, write_gemma4, write_gemma4_unified
 from support.tiny_omni import makers_name, write_qwen3_omni, write_qwen25_omni
 from support.tiny_video_llava import published_name, write_video_llava
 
 from avconflict.harness.checkpoints import find_checkpoint
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.errors import InputError
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.settings import Inputs
@@ -101,14 +103,18 @@ def stock_model(name, folder):
     return getattr(transformers, MODELS[name][1]).from_pretrained(folder)
 
 
-def stock_inputs(name, folder, path, question, system=None):
-    """The processor opens the file and picks the frames. Its own sound loaders need FFmpeg's libraries."""
-    processor = transformers.AutoProcessor.from_pretrained(folder)
-    frames, metadata = transformers.video_utils.load_video(str(path), backend="pyav")
+def stock_sound(path):
     with av.open(path) as file:
         resampler = av.AudioResampler("s16", "mono", 16000)
         pieces = [piece for frame in [*file.decode(audio=0), None] for piece in resampler.resample(frame)]
-    sound = np.concatenate([piece.to_ndarray()[0] for piece in pieces]).astype(np.float32) / 32768
+    return np.concatenate([piece.to_ndarray()[0] for piece in pieces]).astype(np.float32) / 32768
+
+
+def stock_inputs(name, folder, path, question, system=None, sound_path=None):
+    """The processor opens the file and picks the frames. Its own sound loaders need FFmpeg's libraries."""
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    frames, metadata = transformers.video_utils.load_video(str(path), backend="pyav")
+    sound = stock_sound(sound_path or path)
     if name == "llava":
         text = f"{system + ' ' if system else ''}USER: <video>\n{question} ASSISTANT:"
         return processor(text=text, videos=frames[np.linspace(0, len(frames) - 1, 8, dtype=int)], return_tensors="pt")
@@ -150,6 +156,61 @@ def test_a_batch_of_clips_and_questions_equals_the_stock_model_on_each_alone(nam
     for ours, (path, question) in zip(batched, asked, strict=True):
         assert_close(ours, stock_logits(model, stock_inputs(name, folders(name), path, question)))
     assert_close(our_logits(families(name), [uneven_clip], QUESTIONS[1:])[0], batched[-1])
+
+
+def stock_inputs_without(name, folder, part, path):
+    """With only the file's "video" or its "audio", or with None the text alone."""
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    if name == "llava":
+        return processor(text=f"USER: {QUESTIONS[0]} ASSISTANT:", return_tensors="pt")
+    messages = [{"role": "system", "content": [{"type": "text", "text": QWEN_SYSTEM}]}] * (name == "qwen2.5")
+    content = [{"type": part}] * bool(part) + [{"type": "text", "text": QUESTIONS[0]}]
+    text = processor.apply_chat_template([*messages, {"role": "user", "content": content}], add_generation_prompt=True)
+    media = {"audio": [stock_sound(path)]} if part == "audio" else {}
+    if part == "video":
+        frames, metadata = transformers.video_utils.load_video(str(path), backend="pyav")
+        seconds = len(frames) / metadata.fps
+        picks = np.linspace(0, len(frames) - 1, int(seconds) * 2).round().astype(int)
+        qwen = {"videos": [frames[picks]], "fps": len(picks) / seconds}
+        media = qwen if name.startswith("qwen") else {"videos": [frames], "video_metadata": [metadata]}
+    return processor(text=text, **media, return_tensors="pt")
+
+
+def job_answers(family, folder, clips):
+    replies = run_job(family, find_checkpoint(str(folder)), clips, question=QUESTIONS[0], steps=STEPS, top=10_000)
+    return [(torch.tensor([[logit for _, logit in sorted(step)] for step in a.top]), a.input_tokens) for a in replies]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_one_sense_alone_equals_the_stock_model_given_only_that(name, folders, families, uneven_clip):
+    folder, hears = folders(name), name not in DEAF
+    model, clips = stock_model(name, folder), [ClipFiles(uneven_clip, None), ClipFiles(None, uneven_clip)]
+    (seen, seen_counts), (heard, heard_counts) = job_answers(families(name), folder, clips)
+    picture = stock_inputs_without(name, folder, "video", uneven_clip) if hears else None
+    assert_close(seen, stock_logits(model, picture or stock_inputs(name, folder, uneven_clip, QUESTIONS[0])))
+    assert_close(
+        heard, stock_logits(model, stock_inputs_without(name, folder, "audio" if hears else None, uneven_clip))
+    )
+    assert (seen_counts["audio"], heard_counts["video"], heard_counts["audio"] > 0) == (0, 0, hears)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_twins_are_decoded_and_seen_once_and_equal_the_stock_model(name, folders, families, uneven_clip, monkeypatch):
+    folder, family, calls = folders(name), families(name), []
+
+    def count(owner, method):
+        original = getattr(owner, method)
+        monkeypatch.setattr(owner, method, wraps(original)(lambda *a, **k: calls.append(method) or original(*a, **k)))
+
+    count(Clip, "frames")
+    count(family.model.base_model, "get_video_features")
+    clips = [ClipFiles.of(uneven_clip), ClipFiles(uneven_clip, CLIP), ClipFiles(uneven_clip, None)]
+    own, swapped, _ = job_answers(family, folder, clips)
+    assert calls == ["frames", "get_video_features"]
+    assert not family._pictures, "a job's pictures must go when it does"
+    model = stock_model(name, folder)
+    for (ours, _), sound in (own, uneven_clip), (swapped, CLIP):
+        assert_close(ours, stock_logits(model, stock_inputs(name, folder, uneven_clip, QUESTIONS[0], None, sound)))
 
 
 @pytest.mark.parametrize("name", ["qwen2.5", "gemma", "llava"])

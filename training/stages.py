@@ -10,6 +10,7 @@ import torch
 from accelerate import Accelerator
 
 from avconflict.harness.checkpoints import Checkpoint, find_checkpoint
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.devices import Placement, choose_dtype, core_count
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import digest
@@ -115,7 +116,7 @@ def _check_files(stage: Stage, start: Checkpoint, clips: list[TrainingClip]) -> 
     """Reports bad media before anything is loaded. Returns the digests of the clips and the model's files."""
     with open_store(cache_folder(stage.cache)) as store, Pool([Placement(("cpu",), core_count())]) as pool:
         digests = store.file_digests([*start.files, *(clip.path for clip in clips)])
-        check_media({clip.path: start.base.hears for clip in clips}, digests, store, pool)
+        check_media({ClipFiles.of(clip.path): start.base.hears for clip in clips}, digests, store, pool)
     return digests
 
 

@@ -23,6 +23,8 @@ TOLERANCES = {
     "interventions": {"accuracy_change": 0.02, "d_prime_change": 0.1, "criterion_change": 0.1},
 }
 ROUNDING = 1e-3
+# In the provenance of an update that samples fewer of the same questions than its baseline: how many that holds.
+FULLER_BASELINE = "baseline_sample"
 
 
 class Analysis(BaseModel):
@@ -48,7 +50,7 @@ class Analysis(BaseModel):
 
     @property
     def is_narrowed(self) -> bool:
-        return self.provenance.get("limit") is not None
+        return self.provenance.get("limit") is not None or FULLER_BASELINE in self.provenance
 
     @property
     def calibrated_heads(self) -> list[str]:
@@ -59,7 +61,7 @@ class Analysis(BaseModel):
 
 @dataclass(frozen=True)
 class Drift:
-    """A gated value that left its baseline's interval."""
+    """A gated value that left its baseline's interval, or a calibrated head that the baseline did not measure."""
 
     row: str
     metric: str
@@ -67,6 +69,10 @@ class Drift:
     new: Estimate
 
     def __str__(self) -> str:
+        if self.old.value is None:
+            return (
+                f"{self.row}: newly calibrated, with {self.metric} {self.new.value:.3f}; the baseline screened it out"
+            )
         new = "not measured" if self.new.value is None else f"{self.new.value:.3f}"
         return f"{self.row}: {self.metric} {self.old.value:.3f} [{self.old.low:.3f}, {self.old.high:.3f}] -> {new}"
 
@@ -89,6 +95,10 @@ def _gated(old: Analysis, new: Analysis) -> Iterator[Drift]:
         for metric in TOLERANCES[new.analysis] if row in rows else ():
             if estimates.get(metric, UNDEFINED).value is not None:
                 yield Drift(row, metric, estimates[metric], new.metrics.get(row, {}).get(metric, UNDEFINED))
+    # With the same model and inputs, only a wider screen can have found them.
+    if old.provenance != new.provenance:
+        unmeasured = (row for row in new.calibrated_heads if row not in old.metrics)
+        yield from (Drift(row, "logit_delta", UNDEFINED, new.metrics[row]["logit_delta"]) for row in unmeasured)
 
 
 def _has_moved(drift: Drift, tolerance: float, strictness: Strictness) -> bool:

@@ -1,7 +1,8 @@
 """From what the selected mechanism tests need, to analyses and their files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 from avconflict.harness.baselines import stored_baseline
@@ -9,7 +10,7 @@ from avconflict.harness.datasets import Dataset
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import file_name
 from avconflict.harness.jobs import Work
-from avconflict.harness.mechanism.analysis import Analysis
+from avconflict.harness.mechanism.analysis import FULLER_BASELINE, Analysis
 from avconflict.harness.mechanism.prober import ProbeFailed, Prober
 from avconflict.harness.mechanism.study import NotApplicable, Study
 from avconflict.harness.options import Options
@@ -60,18 +61,27 @@ def _analyse_one_model(needs: Sequence[AnalysisNeed], prober: Prober, options: O
 
 
 def _run(study: Study, need: AnalysisNeed, options: Options) -> Analysis:
-    if need.analysis == "heads":
-        return study.heads(also=() if options.update else _baselines_heads(need, options))
+    old = _baseline(need, options)
     if need.analysis == "interventions" and options.artifacts:
         study.save_interventions(options.artifacts / file_name(need.dataset.name) / file_name(need.model.name))
-    others = {"lens": study.lens, "survival": study.survival, "patching": study.patching}
-    return others.get(need.analysis, study.interventions)()
+    # The gate must see these even if the screen now passes them over.
+    heads = partial(study.heads, also=old.calibrated_heads if old and not options.update else ())
+    analyses: dict[str, Callable[[], Analysis]] = {
+        "heads": heads,
+        "lens": study.lens,
+        "survival": study.survival,
+        "patching": study.patching,
+    }
+    new = analyses.get(need.analysis, study.interventions)()
+    is_same_data = old and old.provenance.get("questions") == new.provenance["questions"]
+    if options.update and old and is_same_data and len(new.items) < len(old.items):
+        new.provenance[FULLER_BASELINE] = len(old.items)
+    return new
 
 
-def _baselines_heads(need: AnalysisNeed, options: Options) -> list[str]:
-    """The gate must see these even if the screen now passes them over."""
+def _baseline(need: AnalysisNeed, options: Options) -> Analysis | None:
     try:
         _, old = stored_baseline(need.key, options.baselines)
     except InputError:
-        return []  # The gate reports it.
-    return old.calibrated_heads if isinstance(old, Analysis) else []
+        return None  # The gate reports it.
+    return old if isinstance(old, Analysis) else None

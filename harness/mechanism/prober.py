@@ -28,7 +28,7 @@ class Prober(Inference):
             "probe:"
             + digest(PROBE_VERSION, setup, probe.name, probe.settings, given(tuple(probe.given.items())), clips)
             for probe in probes
-            for clips in [[(self.digests[clip.path], clip.prompts) for clip in probe.clips]]
+            for clips in [[(clip.files.content(self.digests), clip.prompts) for clip in probe.clips]]
         ]
         results = self._store.get(keys)
         with self._turn({setup} if set(keys) - results.keys() else set()):
@@ -43,13 +43,13 @@ class Prober(Inference):
         results, problems = {}, []
         with progress_bar(label, len(jobs)) as advance:
             for job, outcome in self._pool.run(run_probe, jobs, split=lambda job: [job]):
-                paths = [clip.path for clip in job.probe.clips]
+                clips = [clip.files for clip in job.probe.clips]
                 if isinstance(outcome, ReplicaDied) or isinstance(outcome[0], Failure):
                     cause = outcome if isinstance(outcome, ReplicaDied) else outcome[0].cause
-                    problems.append(f"{paths[0]}: {cause}" if len(paths) == 1 else str(cause))
+                    problems.append(f"{clips[0]}: {cause}" if len(clips) == 1 else str(cause))
                 else:
                     results[job.key], work = outcome
-                    self._refuse_changed([*paths, *job.checkpoint.files])
+                    self._refuse_changed([*(path for clip in clips for path in clip.paths), *job.checkpoint.files])
                     self._store.put({job.key: results[job.key]})
                     self.work += work
                     self.work.answered += 1

@@ -4,7 +4,6 @@ import base64
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avconflict.harness.checkpoints import Checkpoint
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.devices import Placement
 from avconflict.harness.jobs import Work
 from avconflict.harness.settings import Inputs
@@ -22,7 +22,7 @@ PROBE_VERSION = 1
 
 @dataclass(frozen=True)
 class ProbedClip:
-    path: Path
+    files: ClipFiles
     prompts: tuple[str, ...]
 
 

@@ -49,9 +49,9 @@ class Study:
         if self._checkpoint.intervention:
             raise NotApplicable(f"{model.name} is an intervention; probe the model that it goes on")
         self._questions = dataset.slices[ALL]
-        paths = {video: dataset.clip_path(video) for video in samples.by_clip(self._questions)}
-        prober.check_clips((self._checkpoint, path) for path in paths.values())
-        found = {video: str(prober.clips[path].picture) for video, path in paths.items()}
+        clips = {video: dataset.clip_files(video) for video in samples.by_clip(self._questions)}
+        prober.check_clips((self._checkpoint, clip) for clip in clips.values())
+        found = {video: prober.picture_of(clip) for video, clip in clips.items()}
         self._pictures = found | {video: found[twin] for video, twin in dataset.twins.items() if twin in found}
 
     def lens(self) -> Analysis:
@@ -67,9 +67,14 @@ class Study:
     def survival(self) -> Analysis:
         if not self._checkpoint.base.hears:
             raise NotApplicable(f"{self._model.name} cannot hear, so it has no audio tokens")
+        results = dict(zip(samples.by_clip(self._sample), self._lens_results, strict=True))
+        curves = {video: result["survival"] for video, result in results.items() if result["survival"]}
+        if not curves:
+            raise NotApplicable(f"no clip in the sample of {self._dataset.name} has both picture and sound")
         analysis = self._blank("survival", self._sample)
-        videos = samples.by_clip(self._sample)
-        add_survival(analysis, {v: result["survival"] for v, result in zip(videos, self._lens_results, strict=True)})
+        if lacking := len(results) - len(curves):
+            analysis.notes.append(f"{lacking} of {len(results)} clips lack picture or sound, and are left out")
+        add_survival(analysis, curves)
         return analysis
 
     def heads(self, also: Iterable[str] = ()) -> Analysis:
@@ -107,14 +112,16 @@ class Study:
         )
         probes = [
             Probe(
-                "patching", (*self._clips(questions), ProbedClip(self._dataset.clip_path(twin), ())), {"heads": heads}
+                "patching", (*self._clips(questions), ProbedClip(self._dataset.clip_files(twin), ())), {"heads": heads}
             )
             for twin, questions in twins
         ]
         results = self._probe(probes, "Patching")
         pairs = [(questions, result) for (_, questions), result in zip(twins, results, strict=True) if result]
         if not pairs:
-            raise NotApplicable("the twins' tokens do not line up, since their sounds differ in length")
+            raise NotApplicable(
+                "the twins' tokens do not line up, since their sounds differ in length or one lacks a sense"
+            )
         analysis = self._blank("patching", [question for questions, _ in pairs for question in questions])
         if len(pairs) < len(twins):
             analysis.notes.append(f"{len(twins) - len(pairs)} of {len(twins)} pairs differ in length, and are left out")
@@ -138,7 +145,8 @@ class Study:
     def save_interventions(self, folder: Path | str) -> list[Path]:
         """One folder per kind and strength, each of which `--av-model` loads."""
         layers, fitted_on, _, arrays = self._fitted
-        marks = sorted({clip_mark(self._prober.digests[clip.path]) for clip in self._clips(fitted_on)})
+        paths = {path for clip in self._clips(fitted_on) for path in clip.files.paths}
+        marks = sorted({clip_mark(self._prober.digests[path]) for path in paths})
         fitted = {name: decode_array(arrays[name]).tolist() for name in ("centres", "directions")}
         weights = self._checkpoint.fingerprint(self._prober.digests)
         folders = [Path(folder) / name.replace(" ", "_") for name in self._trials]
@@ -218,7 +226,7 @@ class Study:
     def _clips(self, questions: Sequence[Question]) -> list[ProbedClip]:
         return [
             ProbedClip(
-                self._dataset.clip_path(video), tuple(self._prompting.prompt(q.text, yes_no=True).text for q in own)
+                self._dataset.clip_files(video), tuple(self._prompting.prompt(q.text, yes_no=True).text for q in own)
             )
             for video, own in samples.by_clip(questions).items()
         ]

@@ -1,10 +1,11 @@
 """Checks every clip before a model is loaded, and reports all that is wrong at once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.devices import Placement
 from avconflict.harness.errors import InputError
 from avconflict.harness.jobs import ENGINE_VERSION
@@ -25,52 +26,59 @@ class CheckedClip:
 
 
 def check_media(
-    needs_sound: Mapping[Path, bool], digests: Mapping[Path, str], store: Store, pool: Pool
-) -> dict[Path, CheckedClip]:
+    needs_sound: Mapping[ClipFiles, bool], digests: Mapping[Path, str], store: Store, pool: Pool
+) -> dict[ClipFiles, CheckedClip]:
     """Raises one error that lists every missing, damaged or trackless file."""
-    keys = {path: f"media:{ENGINE_VERSION}:{digests[path]}" for path in needs_sound if path in digests}
-    known = store.get(keys.values())
-    checked = {path: CheckedClip(**known[key]) for path, key in keys.items() if key in known}
-    problems = {}
-    for path, result in _probe_all([path for path in needs_sound if path not in checked], pool):
-        if isinstance(result, str):
-            problems[path] = result
+    checked, problems = {}, []
+    for clip, found in inspect_media(needs_sound, digests, store, pool).items():
+        if isinstance(found, str):
+            problems.append(found)
+        elif clip.picture and found.picture is None:
+            problems.append(f"{clip.picture}: no video track")
+        elif clip.sound and needs_sound[clip] and not found.has_sound:
+            problems.append(f"{clip.sound}: no audio track")
         else:
-            checked[path] = result
-    store.put({key: asdict(checked[path]) for path, key in keys.items() if path in checked and key not in known})
-
-    for path, clip in checked.items():
-        if clip.picture is None:
-            problems[path] = f"{path}: no video track"
-        elif needs_sound[path] and not clip.has_sound:
-            problems[path] = f"{path}: no audio track"
+            checked[clip] = found
     if problems:
-        listing = "\n".join(f"  {problems[path]}" for path in sorted(problems))
+        listing = "\n".join(f"  {problem}" for problem in sorted(set(problems)))
         raise InputError(f"{len(problems):,} of {len(needs_sound):,} clips cannot be used:\n{listing}")
     return checked
 
 
-def _probe_all(paths: list[Path], pool: Pool) -> Iterable[tuple[Path, CheckedClip | str]]:
-    tasks = [paths[start : start + CLIPS_PER_TASK] for start in range(0, len(paths), CLIPS_PER_TASK)]
-    with progress_bar("Checking clips", len(paths)) as advance:
-        for task, results in pool.run(_probe_in_replica, tasks, split=lambda task: [[path] for path in task]):
+def inspect_media(
+    clips: Collection[ClipFiles], digests: Mapping[Path, str], store: Store, pool: Pool
+) -> dict[ClipFiles, CheckedClip | str]:
+    """What each clip holds, or why it cannot be read."""
+    readable = [clip for clip in clips if all(path in digests for path in clip.paths)]
+    keys = {clip: f"media:{ENGINE_VERSION}:{clip.content(digests)}" for clip in readable}
+    known = store.get(keys.values())
+    stored = {clip: CheckedClip(**known[key]) for clip, key in keys.items() if key in known}
+    fresh = dict(_probe_all([clip for clip in clips if clip not in stored], pool))
+    store.put({key: asdict(found) for clip, key in keys.items() if isinstance(found := fresh.get(clip), CheckedClip)})
+    return {**stored, **fresh}
+
+
+def _probe_all(clips: list[ClipFiles], pool: Pool) -> Iterable[tuple[ClipFiles, CheckedClip | str]]:
+    tasks = [clips[start : start + CLIPS_PER_TASK] for start in range(0, len(clips), CLIPS_PER_TASK)]
+    with progress_bar("Checking clips", len(clips)) as advance:
+        for task, results in pool.run(_probe_in_replica, tasks, split=lambda task: [[clip] for clip in task]):
             if isinstance(results, ReplicaDied):
-                yield from ((path, f"{path}: could not be checked: {results}") for path in task)
+                yield from ((clip, f"{clip}: could not be checked: {results}") for clip in task)
             else:
                 yield from zip(task, results, strict=True)
             advance(len(task))
 
 
-def _probe_in_replica(paths: list[Path], placement: Placement) -> list[CheckedClip | str]:
-    from avconflict.harness.media.probe import MediaError, probe
+def _probe_in_replica(clips: list[ClipFiles], placement: Placement) -> list[CheckedClip | str]:
+    from avconflict.harness.media.probe import MediaError, probe_clip
 
-    def check(path: Path) -> CheckedClip | str:
+    def check(clip: ClipFiles) -> CheckedClip | str:
         try:
             with time_limit(MEDIA_SECONDS):
-                info = probe(path)
+                info = probe_clip(clip)
         except MediaError as error:
             return str(error)
         return CheckedClip(info.video.fingerprint if info.video else None, info.audio is not None, list(info.notes))
 
     with ThreadPoolExecutor(placement.threads) as threads:
-        return list(threads.map(check, paths))
+        return list(threads.map(check, clips))

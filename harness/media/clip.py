@@ -1,4 +1,4 @@
-"""A media file as a model sees and hears it."""
+"""A clip as a model sees and hears it."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,9 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.errors import InputError
 from avconflict.harness.media.decode import read_frames, read_frames_with_decord, read_sound
-from avconflict.harness.media.probe import AudioTrack, MediaError, VideoTrack, probe
+from avconflict.harness.media.probe import AudioTrack, MediaError, VideoTrack, probe_clip
+from avconflict.harness.replicas import MEDIA_SECONDS, time_limit
+from avconflict.harness.settings import Inputs
 
 SAMPLE_RATE = 16_000
 READERS = {"pyav": read_frames, "decord": read_frames_with_decord}
@@ -21,26 +24,43 @@ def even_picks(frames: int, count: int) -> list[int]:
 
 
 class Clip:
-    """`mute` replaces the sound with silence, and `blank` the picture with black."""
+    """`mute` replaces the sound with silence, and `blank` the picture with black. A withheld sense stays absent."""
 
-    def __init__(self, path: Path, *, mute: bool = False, blank: bool = False, reader: str = "pyav") -> None:
+    def __init__(
+        self, path: Path | ClipFiles, *, mute: bool = False, blank: bool = False, reader: str = "pyav"
+    ) -> None:
         if reader not in READERS:
             raise InputError(f"Unknown frame reader {reader!r}. Choose from: {', '.join(READERS)}")
-        self.path = path
+        self.files = ClipFiles.of(path)
         self.mute = mute
         self.blank = blank
         self.reader = reader
-        self.info = probe(path)
+        self.info = probe_clip(self.files)
+
+    @property
+    def has_picture(self) -> bool:
+        return self.files.picture is not None
+
+    @property
+    def has_sound(self) -> bool:
+        return self.files.sound is not None
+
+    @property
+    def path(self) -> Path:
+        """Raises if reading one file would miss the clip's sound, or take in a sense that is withheld."""
+        if self.files.whole is None:
+            raise MediaError(f"{self.files}: this clip is not one whole file; use clip.files in place of clip.path")
+        return self.files.whole
 
     def frames(self, indices: Sequence[int]) -> NDArray[np.uint8]:
         """Upright RGB frames, [len(indices), height, width, 3]. Indices may repeat and come in any order."""
         video = self._video
         for index in indices:
             if not 0 <= index < video.frames:
-                raise IndexError(f"{self.path}: no frame {index} among {video.frames}")
+                raise IndexError(f"{self._picture_file}: no frame {index} among {video.frames}")
         if self.blank:
             return np.zeros((len(indices), video.height, video.width, 3), np.uint8)
-        return READERS[self.reader](self.path, video, indices)
+        return READERS[self.reader](self._picture_file, video, indices)
 
     def even_frames(self, count: int) -> NDArray[np.uint8]:
         return self.frames(even_picks(self._video.frames, count))
@@ -49,7 +69,7 @@ class Clip:
         """The whole track as 16 kHz mono, not padded if it starts late."""
         if self.mute:
             return np.zeros(self._samples, np.int16)
-        return read_sound(self.path, SAMPLE_RATE)
+        return read_sound(self._sound_file, SAMPLE_RATE)
 
     @property
     def picture_key(self) -> str:
@@ -66,19 +86,36 @@ class Clip:
 
     @cached_property
     def _samples(self) -> int:
-        if self.info.audio is None:
+        if self.has_sound and self.info.audio is None:
             return round(self._video.seconds * SAMPLE_RATE)
         # Only decoding gives the exact length, on which a model's number of audio tokens depends.
-        return len(read_sound(self.path, SAMPLE_RATE))
+        return len(read_sound(self._sound_file, SAMPLE_RATE))
 
     @property
     def _video(self) -> VideoTrack:
         if self.info.video is None:
-            raise MediaError(f"{self.path}: no video track")
+            raise MediaError(f"{self._picture_file}: no video track")
         return self.info.video
 
     @property
     def _audio(self) -> AudioTrack:
         if self.info.audio is None:
-            raise MediaError(f"{self.path}: no audio track")
+            raise MediaError(f"{self._sound_file}: no audio track")
         return self.info.audio
+
+    @property
+    def _picture_file(self) -> Path:
+        if self.files.picture is None:
+            raise MediaError(f"{self.files}: this clip is given without a picture")
+        return self.files.picture
+
+    @property
+    def _sound_file(self) -> Path:
+        if self.files.sound is None:
+            raise MediaError(f"{self.files}: this clip is given without sound")
+        return self.files.sound
+
+
+def open_clip(files: ClipFiles, inputs: Inputs) -> Clip:
+    with time_limit(MEDIA_SECONDS):
+        return Clip(files, mute=inputs.mute, blank=inputs.blank, reader=inputs.reader)

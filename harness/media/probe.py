@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
 import av
 from av.container import InputContainer
 
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.media.container import (
     MAX_PACKETS,
     MAX_PIXELS,
@@ -20,7 +21,7 @@ from avconflict.harness.media.container import (
 )
 from avconflict.harness.media.tracks import AudioScan, AudioTrack, VideoScan, VideoTrack
 
-__all__ = ["AudioTrack", "MediaError", "MediaInfo", "VideoTrack", "probe"]
+__all__ = ["AudioTrack", "MediaError", "MediaInfo", "VideoTrack", "probe", "probe_clip"]
 
 # Encoder padding and rounding move the ends of a track by less than this.
 SLACK_SECONDS = 0.25
@@ -54,6 +55,19 @@ def probe(path: Path) -> MediaInfo:
         raise MediaError(f"{path}: no video or audio track")
     _check_length(path, max(track.seconds for track in (video, audio) if track))
     return MediaInfo(video, audio, tuple(_notes(video, audio)))
+
+
+def probe_clip(files: ClipFiles) -> MediaInfo:
+    """The tracks that are given, and no others. Sound from a file of its own starts with the picture."""
+    if files.whole:
+        return probe(files.whole)
+    video = audio = None
+    if files.picture and not (video := probe(files.picture).video):
+        raise MediaError(f"{files.picture}: no video track")
+    if files.sound and not (audio := probe(files.sound).audio):
+        raise MediaError(f"{files.sound}: no audio track")
+    audio = replace(audio, starts_at=0.0) if audio else None
+    return MediaInfo(video, audio, tuple(_notes(video, audio, absent="no {} is given")))
 
 
 def _check_header(
@@ -98,13 +112,13 @@ def _whole_packets(path: Path, container: InputContainer) -> Iterator[av.Packet]
         raise MediaError(f"{path}: truncated (it ends after {end:.1f} of {stated:.1f} s)")
 
 
-def _notes(video: VideoTrack | None, audio: AudioTrack | None) -> Iterator[str]:
+def _notes(video: VideoTrack | None, audio: AudioTrack | None, absent: str = "there is no {} track") -> Iterator[str]:
     if not video:
-        yield "there is no video track"
+        yield absent.format("video")
     elif _rate_varies(video):
         yield "the frame rate varies"
     if not audio:
-        yield "there is no audio track"
+        yield absent.format("audio")
     if video and audio:
         if audio.starts_at > SLACK_SECONDS:
             yield "the sound starts late"

@@ -1,7 +1,8 @@
 """Audio-visual contrastive decoding (Jung et al., 2025), with the masking of its released code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from avconflict.harness.errors import InputError
 from avconflict.models.decoding import formulas
 from avconflict.models.decoding.passes import MaskedPass, Pass
 from avconflict.models.decoding.step import Choice, Step
@@ -26,6 +27,8 @@ def measure(step: Step, share: float) -> tuple[dict[str, float], float]:
 def choose(step: Step) -> Choice:
     settings = step.settings
     scores, threshold = measure(step, settings["share"])
+    if lacking := _named_senses(step) - scores.keys():
+        raise InputError(f"the decoder {step.query.decoder} needs {min(lacking)}, and this clip is given without")
     strongest = max(scores, key=lambda name: scores[name])
     if not step.answer.tokens:
         shares = {name: round(score / sum(scores.values()), 2) for name, score in scores.items()}
@@ -42,15 +45,25 @@ def choose(step: Step) -> Choice:
     dominant = strongest if settings["dominant"] == "adaptive" else settings["dominant"]
     # When a sense dominates, language is masked in its place, and takes its alpha.
     weaker = {sense: "language" if sense == dominant else sense for sense in ("video", "audio") if sense in scores}
-    return combine_senses(step, list(weaker.values()), masked)
+    return combine_senses(step, weaker, masked)
 
 
-def combine_senses(step: Step, weaker: Sequence[str], distort: Callable[[Sequence[str]], Pass | MaskedPass]) -> Choice:
-    """Eq. 10 or 11 over the two weaker modalities, or Eq. 2 where a model that cannot hear leaves only one."""
+def _named_senses(step: Step) -> set[str]:
+    form = step.settings["form"]
+    named = ["video", "audio"] if form == "eq11" else SINGLE_BRANCHES.get(form, [])
+    return {*named, step.settings["dominant"]} & {"video", "audio"}
+
+
+def combine_senses(
+    step: Step, weaker: Mapping[str, str], distort: Callable[[Sequence[str]], Pass | MaskedPass]
+) -> Choice:
+    """Eq. 10 or 11 with two senses, and Eq. 2 with one. `weaker` says what is distorted in each one's place."""
     full, alpha_v, alpha_a = step.logits, step.settings["alpha_v"], step.settings["alpha_a"]
-    if len(weaker) == 1:
-        return Choice(lambda branch: step.cut(formulas.contrast(full, branch, alpha_v)), [distort(weaker)])
-    branches = [distort(weaker[:1]), distort(weaker[1:]), distort(weaker)]
+    names = list(weaker.values())
+    if len(names) == 1:
+        own = alpha_v if "video" in weaker else alpha_a
+        return Choice(lambda branch: step.cut(formulas.contrast(full, branch, own)), [distort(names)])
+    branches = [distort(names[:1]), distort(names[1:]), distort(names)]
     if step.settings.get("form") == "eq11":
         alpha = (alpha_v + alpha_a) / 2
         return Choice(lambda v, a, both: step.cut(formulas.contrast_with_each(full, v, a, both, alpha)), branches)

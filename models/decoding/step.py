@@ -45,7 +45,9 @@ class Step:
         return self.query.decoder.settings
 
     def is_settled(self) -> bool:
-        """No extra pass is needed: the entropy gate skips the step, or only one token is plausible."""
+        """No extra pass is needed: there is no sense, the entropy gate skips the step, or one token is plausible."""
+        if not self.clean.prefix.senses:
+            return True
         if entropy(self.logits) < self.settings.get("tau", 0):
             self.answer.decoding["gated"] += 1
             return True

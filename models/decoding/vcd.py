@@ -23,7 +23,7 @@ def choose_star(step: Step) -> Choice:
     """Eq. 10, with noise in place of masking. Text cannot be noised, so language always counts as dominant."""
     if step.is_settled():
         return Choice(lambda: step.logits)
-    return combine_senses(step, _senses(step), partial(_noised, step))
+    return combine_senses(step, {sense: sense for sense in _senses(step)}, partial(_noised, step))
 
 
 def _senses(step: Step) -> list[str]:

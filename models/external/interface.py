@@ -9,7 +9,8 @@ from avconflict.harness.settings import Prompt
 
 
 class TextModel(Protocol):
-    """It may also have `hears` (True if absent), and `weights`: the files and folders that its answers depend on."""
+    """It may also have `hears` (True if absent), `weights`: the files and folders that its answers depend on,
+    and `optional`: which of "video" and "audio" it can be asked without."""
 
     def answer(self, clip: Clip, prompts: list[Prompt]) -> Sequence[str | Answer]:
         """One answer per prompt, in order. An exception fails this clip alone."""

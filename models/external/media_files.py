@@ -8,11 +8,15 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import OutputContainer
+from numpy.typing import NDArray
 
 from avconflict.harness.media.clip import SAMPLE_RATE, Clip
 from avconflict.harness.media.container import audio_stream, open_media, video_stream
 from avconflict.harness.media.probe import VideoTrack
 from avconflict.harness.replicas import MEDIA_SECONDS, time_limit
+
+# Both MP4 and Matroska hold it, and old versions of FFmpeg read it.
+LOSSLESS = "alac"
 
 
 def wav_file(clip: Clip, folder: Path) -> Path:
@@ -24,21 +28,26 @@ def wav_file(clip: Clip, folder: Path) -> Path:
 
 
 def video_file(clip: Clip, folder: Path, *, drop_sound: bool = False) -> Path:
-    if not (clip.mute or clip.blank or drop_sound):
+    """The picture with the clip's sound, from whichever file that comes, and with no other."""
+    if clip.files.whole and not (clip.mute or clip.blank or drop_sound):
         return clip.path.absolute()
-    assert clip.info.video is not None  # Clips are checked before a run.
-    with time_limit(MEDIA_SECONDS), open_media(clip.path) as source:
+    assert clip.files.picture and clip.info.video  # Clips are checked before a run.
+    with_sound = clip.has_sound and not drop_sound
+    with time_limit(MEDIA_SECONDS), open_media(clip.files.picture) as source:
         # Matroska takes the codecs that MP4 does not.
         path = folder / ("clip.mp4" if "mp4" in source.format.name else "clip.mkv")
         with av.open(str(path), "w") as output:
             picture = None if clip.blank else video_stream(source)
-            sound = None if clip.mute or drop_sound else audio_stream(source)
+            sound = audio_stream(source) if with_sound and clip.files.whole and not clip.mute else None
             made = [_black(output, clip.info.video)] if clip.blank else []
             copies = {
                 kept.index: output.add_stream_from_template(kept, opaque=True) for kept in (picture, sound) if kept
             }
-            if clip.mute and not drop_sound:
-                made.append(_silence(output, len(clip.sound())))
+            if with_sound and clip.mute:
+                made.append(_encoded(output, "aac", clip.sound(), 0))
+            elif with_sound and not clip.files.whole:
+                start = (picture.start_time or 0) * (picture.time_base or 0) if picture else 0
+                made.append(_encoded(output, LOSSLESS, clip.sound(), round(start * SAMPLE_RATE)))
             for packet in source.demux():
                 if packet.size and packet.stream_index in copies:
                     packet.stream = copies[packet.stream_index]
@@ -69,9 +78,9 @@ def _black(output: OutputContainer, track: VideoTrack) -> Iterator[av.Packet]:
     return packets()
 
 
-def _silence(output: OutputContainer, samples: int) -> Iterator[av.Packet]:
-    stream = output.add_stream("aac", rate=SAMPLE_RATE, layout="mono")
+def _encoded(output: OutputContainer, codec: str, sound: NDArray[np.int16], start: int) -> Iterator[av.Packet]:
+    stream = output.add_stream(codec, rate=SAMPLE_RATE, layout="mono")
     assert isinstance(stream, av.AudioStream)
-    frame = av.AudioFrame.from_ndarray(np.zeros((1, samples), np.float32), format="fltp", layout="mono")
-    frame.sample_rate, frame.pts = SAMPLE_RATE, 0
+    frame = av.AudioFrame.from_ndarray(sound[None], format="s16p", layout="mono")
+    frame.sample_rate, frame.pts = SAMPLE_RATE, start
     return (packet for part in (frame, None) for packet in stream.encode(part))

@@ -37,6 +37,7 @@ class OwnModel:
             raise ModelUnusable(f"calling {target} must give an object with answer(clip, prompts)")
         self.hears = getattr(self._model, "hears", True)
         self.weights = getattr(self._model, "weights", [])
+        self.optional = getattr(self._model, "optional", ())
         own = {target.partition(":")[0], type(self._model).__module__}
         own |= {name for name in set(sys.modules) - imported_before if _is_found_in(model.folder, name)}
         self.code = [path for name in sorted(own) if (path := _source(name))]

@@ -10,8 +10,7 @@ from avconflict.harness.devices import Placement
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import ENDPOINT, PYTHON, WORKER, External
 from avconflict.harness.jobs import Answer, ClipRequests, Failure, Job, Outcome
-from avconflict.harness.media.clip import Clip
-from avconflict.harness.replicas import MEDIA_SECONDS, time_limit
+from avconflict.harness.media.clip import open_clip
 from avconflict.harness.settings import Inputs
 from avconflict.models.external.interface import ClipFailed, ModelUnusable, TextModel
 
@@ -45,15 +44,14 @@ class RunningModel:
             self._failures += 1
             if self._failures >= (MAX_FAILURES_LATER if self._has_answered else MAX_FAILURES_AT_FIRST):
                 raise InputError(
-                    f"{self._name}: stopped after {self._failures} clips in a row failed; on {wanted.path}: {error}"
+                    f"{self._name}: stopped after {self._failures} clips in a row failed; on {wanted.files}: {error}"
                 ) from None
             return dict.fromkeys(keys, Failure(str(error)))
         self._failures, self._has_answered = 0, True
         return dict(zip(keys, answers, strict=True))
 
     def _answer(self, wanted: ClipRequests) -> list[Answer]:
-        with time_limit(MEDIA_SECONDS):
-            clip = Clip(wanted.path, mute=self._inputs.mute, blank=self._inputs.blank, reader=self._inputs.reader)
+        clip = open_clip(wanted.files, self._inputs)
         answers = self._model.answer(clip, [request.prompt for request in wanted.requests])
         is_texts = isinstance(answers, list | tuple) and all(isinstance(answer, str | Answer) for answer in answers)
         if not is_texts or len(answers) != len(wanted.requests):
@@ -73,7 +71,11 @@ def _describe(model: External, loaded: TextModel, started: float) -> Description
         raise InputError(f"{model.name}: `hears` must be true or false, not {hears!r:.100}")
     if not isinstance(weights, list | tuple) or not all(isinstance(path, str | os.PathLike) for path in weights):
         raise InputError(f"{model.name}: `weights` must be a list of paths, not {weights!r:.100}")
-    return Description(model, hears, weight_files(model, weights), getattr(loaded, "code", []), started)
+    optional = getattr(loaded, "optional", ())
+    if not isinstance(optional, list | tuple) or not all(sense in ("video", "audio") for sense in optional):
+        raise InputError(f'{model.name}: `optional` must be a list of "video" and "audio", not {optional!r:.100}')
+    files, code = weight_files(model, weights), getattr(loaded, "code", [])
+    return Description(model, hears, files, code, started, tuple(optional))
 
 
 def visible_devices(placement: Placement, users: str | None) -> str:

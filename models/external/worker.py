@@ -29,14 +29,15 @@ class Worker:
         self._has_loaded = False
         self._greeting = self._start()
         self.hears, self.weights = self._greeting["hears"], self._greeting.get("weights", [])
+        self.optional = self._greeting.get("optional", [])
         self.code = list(_files_in_command(model))
 
     def answer(self, clip: Clip, prompts: list[Prompt]) -> list[str]:
         with scratch_folder() as folder:
             request = {
                 "id": next(self._ids),
-                "video": str(video_file(clip, folder)),
-                "audio": str(wav_file(clip, folder)) if self.hears else None,
+                "video": str(video_file(clip, folder)) if clip.has_picture else None,
+                "audio": str(wav_file(clip, folder)) if self.hears and clip.has_sound else None,
                 "questions": [asdict(prompt) for prompt in prompts],
                 "system_prompt": self._inputs.system_prompt,
                 "frames": self._inputs.frames,

@@ -32,10 +32,14 @@ class Gemma4(ProcessedFamily):
     def processor_options(self, clip: Clip, picks: list[int], samples: int) -> dict[str, Any]:
         # A codec's last packet may run a little past the end of a clip that was cut at the limit.
         if (seconds := samples / SAMPLE_RATE) > MAX_SOUND_SECONDS + 0.25:
-            raise InputError(f"{clip.path}: {seconds:.1f} s of sound, but Gemma 4 hears at most {MAX_SOUND_SECONDS} s")
-        assert clip.info.video is not None
-        metadata = VideoMetadata(clip.info.video.frames, frame_rate(clip.info.video), frames_indices=picks)
-        return {"videos_kwargs": {"video_metadata": [metadata]}, "audio_kwargs": {"truncation": False}}
+            raise InputError(
+                f"{clip.files.sound}: {seconds:.1f} s of sound, but Gemma 4 hears at most {MAX_SOUND_SECONDS} s"
+            )
+        options: dict[str, Any] = {"audio_kwargs": {"truncation": False}}
+        if video := clip.info.video:
+            metadata = VideoMetadata(video.frames, frame_rate(video), frames_indices=picks)
+            options["videos_kwargs"] = {"video_metadata": [metadata]}
+        return options
 
     def extras(self, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
         return {} if arguments.get(PER_LAYER) is None else {PER_LAYER: arguments[PER_LAYER][0]}

@@ -64,10 +64,12 @@ class Mini(ProjectedFamily):
 
     def fused_senses(self, clip: Clip, inputs: Inputs, fusion: Fusion) -> dict[str, Sense]:
         frames = inputs.frames or STEPS
-        return {
-            "video": Sense(timed_frames_key(clip, frames), partial(_read_pixels, clip, frames), self._see),
-            "audio": Sense(timed_sound_key(clip), partial(self._read_spectrograms, clip), self._hear),
-        }
+        senses = {}
+        if clip.has_picture:
+            senses["video"] = Sense(timed_frames_key(clip, frames), partial(_read_pixels, clip, frames), self._see)
+        if clip.has_sound:
+            senses["audio"] = Sense(timed_sound_key(clip), partial(self._read_spectrograms, clip), self._hear)
+        return senses
 
     def actc_totals(self, inputs: Inputs) -> dict[Modality, int]:
         return {Modality.VIDEO: inputs.frames or STEPS, Modality.AUDIO: STEPS}

@@ -9,6 +9,7 @@ from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.probe import VideoTrack
 from avconflict.models.adapter_layouts import Layout
 from avconflict.models.processed import ProcessedFamily, frame_rate
+from avconflict.models.tokens import BOTH_SENSES, Modality
 
 # The defaults of the makers' qwen-omni-utils.
 FRAMES_PER_SECOND, MIN_FRAMES, MAX_FRAMES = 2, 4, 768
@@ -31,14 +32,15 @@ class Qwen25Omni(ProcessedFamily):
         Layout(IN_FULL_MODEL, SPEECH_PARTS),
         Layout(TRANSFORMERS_4 + IN_FULL_MODEL, SPEECH_PARTS),
     )
-    model_options: ClassVar = {"use_audio_in_video": True}
 
-    @property
-    def closing_tag(self) -> str:
-        return str(self.processor.vision_eos_token)
+    def model_options(self, given: frozenset[Modality]) -> dict[str, Any]:
+        return {"use_audio_in_video": given == BOTH_SENSES}
 
-    def media_parts(self) -> list[str]:
-        return ["video"]
+    def closing_tag(self, given: frozenset[Modality]) -> str:
+        return str(self.processor.vision_eos_token if Modality.VIDEO in given else self.processor.audio_eos_token)
+
+    def media_parts(self, given: frozenset[Modality]) -> list[str]:
+        return ["video"] if given == BOTH_SENSES else super().media_parts(given)
 
     def frame_picks(self, video: VideoTrack, count: int | None) -> list[int]:
         """From the first frame to the last. The tower takes them in pairs, so the count is even."""
@@ -47,15 +49,13 @@ class Qwen25Omni(ProcessedFamily):
         return torch.linspace(0, video.frames - 1, 2 * max(pairs, 1)).round().long().tolist()
 
     def processor_options(self, clip: Clip, picks: list[int], samples: int) -> dict[str, Any]:
-        assert clip.info.video is not None
-        rate = len(picks) / clip.info.video.frames * frame_rate(clip.info.video)
-        return {
-            "load_audio_from_video": True,
-            "audio_from_video_indices": [0],
-            "position_id_per_seconds": self.model.config.position_id_per_seconds,
-            "videos_kwargs": {"fps": rate, "cap_pixels_per_frame": True},
-            **self.sound_options(samples),
-        }
+        options = {"position_id_per_seconds": self.model.config.position_id_per_seconds, **self.sound_options(samples)}
+        if video := clip.info.video:
+            rate = len(picks) / video.frames * frame_rate(video)
+            options["videos_kwargs"] = {"fps": rate, "cap_pixels_per_frame": True}
+        if video and samples:
+            options |= {"load_audio_from_video": True, "audio_from_video_indices": [0]}
+        return options
 
     def sound_options(self, samples: int) -> dict[str, Any]:
         # The processor would pad or cut to 300 s. Padding beyond one window changes nothing.

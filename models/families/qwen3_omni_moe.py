@@ -22,8 +22,8 @@ class Qwen3Omni(Qwen25Omni):
 
     def extras(self, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
         deepstack = self._no_deepstack(arguments["inputs_embeds"][0])
-        features = [level.to(deepstack) for level in arguments["deepstack_visual_embeds"]]
-        deepstack[arguments["visual_pos_masks"][0]] = torch.stack(features, dim=1)
+        if features := [level.to(deepstack) for level in arguments["deepstack_visual_embeds"] or ()]:
+            deepstack[arguments["visual_pos_masks"][0]] = torch.stack(features, dim=1)
         return {"deepstack": deepstack}
 
     def text(self, ids: Sequence[int], positions: Sequence[int]) -> Tokens:

@@ -6,6 +6,7 @@ from transformers import VideoLlavaForConditionalGeneration, VideoLlavaProcessor
 from avconflict.harness.media.probe import VideoTrack
 from avconflict.models.adapter_layouts import Layout
 from avconflict.models.processed import ProcessedFamily
+from avconflict.models.tokens import Modality
 
 FRAMES = 8
 TRANSFORMERS_4 = ((r"^(model\.(image|video)_tower)\.", r"\1.vision_model."),)
@@ -25,8 +26,9 @@ class VideoLlava(ProcessedFamily):
     def frame_picks(self, video: VideoTrack, count: int | None) -> list[int]:
         return [int(index) for index in np.linspace(0, video.frames - 1, count or FRAMES)]
 
-    def prompt(self, question: str, system: str | None) -> str:
-        turn = f"USER: {self.closing_tag}\n{question} ASSISTANT:"
+    def prompt(self, question: str, system: str | None, given: frozenset[Modality]) -> str:
+        media = f"{self.closing_tag(given)}\n" if given else ""
+        turn = f"USER: {media}{question} ASSISTANT:"
         return f"{system} {turn}" if system else turn
 
 

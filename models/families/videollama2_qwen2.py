@@ -23,7 +23,7 @@ from avconflict.models.tokens import Modality
 from avconflict.models.videollama2 import weights
 from avconflict.models.videollama2.beats import Beats, BeatsSizes
 from avconflict.models.videollama2.config import read_media_config
-from avconflict.models.videollama2.sound import PADDED_TOKENS, filterbank, stretches, windowed
+from avconflict.models.videollama2.sound import PADDED_TOKENS, filterbank, middle, stretches, windowed
 from avconflict.models.videollama2.stc import PADDINGS, StcConnector, mlp
 from avconflict.models.videollama2.vision import VisionTower
 
@@ -73,8 +73,8 @@ class VideoLlama2(ProjectedFamily):
         super().use(variant)
 
     def fused_senses(self, clip: Clip, inputs: Inputs, fusion: Fusion) -> dict[str, Sense]:
-        senses = {"video": self._picture(clip, inputs, fusion)}
-        if self.beats:
+        senses = {"video": self._picture(clip, inputs, fusion)} if clip.has_picture else {}
+        if self.beats and clip.has_sound:
             senses["audio"] = self._sound(clip, fusion)
         return senses
 
@@ -95,7 +95,8 @@ class VideoLlama2(ProjectedFamily):
     def _sound(self, clip: Clip, fusion: Fusion) -> Sense:
         if fusion.timed:
             return Sense(timed_sound_key(clip), lambda: list(map(filterbank, stretches(timed_sound(clip)))), self._hear)
-        return Sense(f"{clip.sound_key}/windowed", lambda: [filterbank(windowed(clip.sound()))], self._hear)
+        cut = windowed if clip.has_picture else middle
+        return Sense(f"{clip.sound_key}/{cut.__name__}", lambda: [filterbank(cut(clip.sound()))], self._hear)
 
     def _hear(self, filterbanks: Sequence[Tensor]) -> Tensor:
         assert self.beats is not None

@@ -50,7 +50,7 @@ def means(subject: Subject, probe: Probe) -> dict[str, str]:
     sums: dict[int, Tensor] = {}
     count = 0
     for clip in probe.clips:
-        trace = subject.trace(clip.path, clip.prompts, [("heads", layer) for layer in layers])
+        trace = subject.trace(clip.files, clip.prompts, [("heads", layer) for layer in layers])
         weights = torch.ones(len(trace.tokens), dtype=torch.float64)
         weights[: len(trace.prefix)] = 0 if probe.settings["text_only"] else len(clip.prompts)
         count += int(weights.sum())
@@ -63,7 +63,7 @@ def ablations(subject: Subject, probe: Probe) -> dict[str, Any]:
     """Each question's gap and reading: clean, and for each head ablated and, given a seed, ablated at random."""
     (clip,), settings, family = probe.clips, probe.settings, subject.family
     mean, heads = _means(probe), settings["heads"]
-    trace = subject.trace(clip.path, clip.prompts, [("input", layer) for layer, _ in heads])
+    trace = subject.trace(clip.files, clip.prompts, [("input", layer) for layer, _ in heads])
     edits = []
     for layer, head in heads:
         changes = [partial(ablate, family, head, mean[layer])]
@@ -81,7 +81,7 @@ def screen(subject: Subject, probe: Probe) -> list[list[list[float]]]:
     (clip,), mean = probe.clips, _means(probe)
     sites: Sequence[Site] = [("heads", layer) for layer in probe.settings["layers"]]
     with torch.enable_grad():
-        trace = subject.trace(clip.path, clip.prompts, sites)
+        trace = subject.trace(clip.files, clip.prompts, sites)
         gaps = subject.readout.gap(trace.logits).unbind()
     rows = slice(len(trace.prefix) if probe.settings["text_only"] else 0, None)
     return [as_list(_first_order(trace, gap, sites, mean, rows)) for gap in gaps]

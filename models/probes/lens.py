@@ -50,7 +50,7 @@ def _mean_time_embedding(family: Family, modality: Tensor, rows: Tensor) -> Tens
 
 def run(subject: Subject, probe: Probe) -> dict[str, Any]:
     (clip,), readout = probe.clips, subject.readout
-    trace = subject.trace(clip.path, clip.prompts, [("output", layer) for layer in range(len(subject.family.layers))])
+    trace = subject.trace(clip.files, clip.prompts, [("output", layer) for layer in range(len(subject.family.layers))])
     questions = []
     starts = range(0, len(clip.prompts), QUESTIONS_AT_ONCE)
     lenses = (logits for start in starts for logits in lens_logits(trace, slice(start, start + QUESTIONS_AT_ONCE)))

@@ -30,10 +30,11 @@ def run(subject: Subject, probe: Probe) -> dict[str, Any] | None:
     layers = range(len(family.layers))
     sites: list[Site] = [("input", layer) for layer in layers]
     sites += [("heads", layer) for layer, _ in heads]
-    target = subject.trace(conflicting.path, conflicting.prompts, sites)
-    source = Trace(family, subject.prefix(agreeing.path), target.questions, sites)
-    if not torch.equal(source.tokens.modality, target.tokens.modality):
+    target = subject.trace(conflicting.files, conflicting.prompts, sites)
+    prefix = subject.prefix(agreeing.files)
+    if not torch.equal(prefix.modality, target.prefix.modality):
         return None
+    source = Trace(family, prefix, target.questions, sites)
 
     edits: dict[str, Edit] = {}
     unmoved = []

@@ -18,7 +18,7 @@ def fit(subject: Subject, probe: Probe) -> dict[str, str]:
     layers = probe.settings["layers"]
     states, gaps = [], []
     for clip in probe.clips:
-        trace = subject.trace(clip.path, clip.prompts, [("output", layer) for layer in layers])
+        trace = subject.trace(clip.files, clip.prompts, [("output", layer) for layer in layers])
         states.append(
             torch.stack([trace.states["output", layer][trace.answer_rows].float().cpu() for layer in layers], 1)
         )
@@ -41,5 +41,5 @@ def sweep(subject: Subject, probe: Probe) -> dict[str, Any]:
         Edit({("output", layer): change_at(intervention, layer) for layer in layers}, text_only=True)
         for intervention in interventions
     ]
-    trace = subject.trace(clip.path, clip.prompts, [("input", layers[0])])
+    trace = subject.trace(clip.files, clip.prompts, [("input", layers[0])])
     return {"clean": subject.readout.read(trace.logits), "trials": list(map(subject.readout.read, trace.replay(edits)))}

@@ -39,6 +39,12 @@ def windowed(sound: NDArray[np.int16]) -> NDArray[np.int16]:
     return np.pad(joined, (0, PADDED_SAMPLES - len(joined)))
 
 
+def middle(sound: NDArray[np.int16]) -> NDArray[np.int16]:
+    """For sound without a picture: all of it, then silence up to 30 s. Of more, the makers take 30 s at random."""
+    kept = sound[max(0, len(sound) - PADDED_SAMPLES) // 2 :][:PADDED_SAMPLES]
+    return np.pad(kept, (0, PADDED_SAMPLES - len(kept)))
+
+
 def stretches(sound: NDArray[np.int16]) -> list[NDArray[np.int16]]:
     """Even pieces of at most 30 s, whose rows of tokens follow each other at one per 0.16 s of the sound."""
     rows = max(1, math.ceil(len(sound) / ROW_SAMPLES))

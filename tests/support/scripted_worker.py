@@ -33,7 +33,8 @@ child = subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL)
 with Path("pids").open("a") as pids:
     print(os.getpid(), child.pid, file=pids)
 print("importing", end="")
-say(protocol=1, hears="deaf" not in sys.argv, weights=["weights"] if Path("weights").exists() else [])
+optional = {"optional": ["video", "audio"]} if "optional" in sys.argv else {}
+say(protocol=1, hears="deaf" not in sys.argv, weights=["weights"] if Path("weights").exists() else [], **optional)
 if "cannot-load" in sys.argv:
     raise FileNotFoundError("no checkpoint here")
 if "stuck" in sys.argv:

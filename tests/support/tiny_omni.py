@@ -15,7 +15,7 @@ from transformers import (
 
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for part in m.content %}"
-    "{% if part.type == 'video' %}VIDEO{% else %}{{ part.text }}{% endif %}"
+    "{% if part.type == 'video' %}VIDEO{% elif part.type == 'audio' %}SOUND{% else %}{{ part.text }}{% endif %}"
     "{% endfor %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 TAG_ROLES = ["audio", "audio_bos", "audio_eos", "vision_bos", "vision_eos", "image", "video"]
@@ -108,7 +108,9 @@ def _write_processor(folder, processor_class, tag_names, vocab_size, patch_size)
     tokenizer = {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"}
     _write_json(folder / "tokenizer_config.json", tokenizer | named | {"extra_special_tokens": named})
     video = tags["vision_bos"] + tags["video"] + tags["vision_eos"]
-    _write_json(folder / "chat_template.json", {"chat_template": CHAT_TEMPLATE.replace("VIDEO", video)})
+    sound = tags["audio_bos"] + tags["audio"] + tags["audio_eos"]
+    template = CHAT_TEMPLATE.replace("VIDEO", video).replace("SOUND", sound)
+    _write_json(folder / "chat_template.json", {"chat_template": template})
     preprocessor = {
         "processor_class": processor_class,
         "feature_extractor_type": "WhisperFeatureExtractor",

@@ -26,8 +26,9 @@ TOP = 5
 
 def ask(
     model: Annotated[str, typer.Argument(help="A built-in name, a hub id, a folder, or another model spec")],
-    clip: Annotated[Path, typer.Argument(help="A video file")],
+    clip: Annotated[Path, typer.Argument(help="A video file, or a sound file")],
     questions: Annotated[list[str], typer.Argument(help="Sent as typed")],
+    sound: Annotated[Path | None, typer.Option(metavar="FILE", help="Heard in place of the video's own sound")] = None,
     decoder: Annotated[str, typer.Option(metavar="NAME[:key=value,...]")] = "greedy",
     max_new_tokens: Annotated[int, typer.Option(min=1, help="The longest answer")] = OPEN_TOKENS,
     top: Annotated[
@@ -50,6 +51,7 @@ def ask(
 ) -> None:
     """Ask a model about one clip."""
     from avconflict.harness.answering import Answerer, Ask
+    from avconflict.harness.clip_files import ClipFiles
     from avconflict.harness.decoders import parse_decoder
     from avconflict.harness.external import Serving, refuse_ignored_settings
     from avconflict.harness.jobs import Failure
@@ -66,10 +68,14 @@ def ask(
     if spec.external and top:
         raise InputError(f"{spec.name}: it only returns text, so --top has no tokens to show")
     checkpoint = spec.checkpoint()
-    asks = [Ask(checkpoint, chosen, clip.absolute(), Prompt(question, max_new_tokens)) for question in questions]
     with open_store(cache_folder(cache)) as store:
         answerer = Answerer(store, inputs, devices, dtype, TOP if top is None else top, cluster)
-        replies = answerer.answer(asks)
+        path = clip.absolute()
+        with answerer:
+            files = ClipFiles(path, sound.absolute()) if sound else answerer.files_of(path)
+            replies = answerer.answer(
+                [Ask(checkpoint, chosen, files, Prompt(text, max_new_tokens)) for text in questions]
+            )
 
     rows = []
     for question, reply in zip(questions, replies, strict=True):
@@ -78,7 +84,8 @@ def ask(
         details = {name: value for name, value in vars(reply).items() if name != "text"}
         rows.append({"question": question, "answer": reply.text, **details})
     if not answerer.hears(checkpoint):
-        typer.echo(f"note: {spec.name} cannot hear", err=True)
+        alone = "" if files.picture else ", so it was asked with the text alone"
+        typer.echo(f"note: {spec.name} cannot hear{alone}", err=True)
     if as_json:
         print(json.dumps(rows))
     else:
