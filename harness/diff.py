@@ -1,10 +1,12 @@
 """Pairs the runs of two files or folders, and compares each pair."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from avconflict.harness.baselines import Verdict, against
 from avconflict.harness.errors import InputError
+from avconflict.harness.report.published import is_publication
 from avconflict.harness.result_files import Result, read_results
 from avconflict.harness.settings import Strictness
 
@@ -18,7 +20,7 @@ class Diff:
 
 
 def diff_runs(old_path: Path, new_path: Path, strictness: Strictness) -> Diff:
-    old, new = _runs_in(old_path), _runs_in(new_path)
+    old, new = results_in([old_path]), results_in([new_path])
     if old_path.is_file() and new_path.is_file() and len(old) == len(new) == 1:
         old = dict(zip(new, old.values(), strict=True))  # Two single runs are meant as a pair, whatever their names.
     judged = []
@@ -32,13 +34,19 @@ def diff_runs(old_path: Path, new_path: Path, strictness: Strictness) -> Diff:
     return Diff(judged, [run for key, run in old.items() if key not in new])
 
 
-def _runs_in(path: Path) -> dict[RunKey, Result]:
+def results_in(paths: Sequence[Path]) -> dict[RunKey, Result]:
+    """Each path is a baseline, a results file, or a folder of them."""
     runs: dict[RunKey, Result] = {}
-    for file in sorted(path.rglob("*.json")) if path.is_dir() else [path]:
-        for run in read_results(file):
+    for path in paths:
+        found = [(file, run) for file in result_files(path) for run in read_results(file)]
+        if not found:
+            raise InputError(f"{path}: holds no baselines or results")
+        for file, run in found:
             if run.key in runs:
-                raise InputError(f"{file}: a second run of {run.title} in {path}")
+                raise InputError(f"{file}: a second run of {run.title}")
             runs[run.key] = run
-    if not runs:
-        raise InputError(f"{path}: holds no baselines or results")
     return runs
+
+
+def result_files(path: Path) -> list[Path]:
+    return [file for file in sorted(path.rglob("*.json")) if not is_publication(file)] if path.is_dir() else [path]

@@ -1,10 +1,13 @@
-"""The paper's Figures 2, 3 and 4, and maps of heads and patches. Each function returns a matplotlib Figure."""
+"""The paper's Figures 2, 3 and 4, and maps of heads and patches."""
 
-from collections.abc import Sequence
+import io
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -14,9 +17,26 @@ from avconflict.harness.mechanism.analysis import Analysis
 from avconflict.harness.mechanism.audit import BIAS, HALLUCINATION, RESOLUTION, parse_head
 from avconflict.harness.metrics import Estimate
 from avconflict.harness.questions import ALL
+from avconflict.harness.report.text import plain
 
 COLOURS = {HALLUCINATION: "#2166ac", RESOLUTION: "#b2182b", BIAS: "#e69f00"}
 MARKS = {HALLUCINATION: "H", RESOLUTION: "C", BIAS: "b"}
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    """Of its file, without the suffix."""
+    about: str
+    figure: Figure
+
+    def image(self, kind: str) -> bytes:
+        """As `png`, or as `svg` with its text left to the browser's fonts."""
+        file = io.BytesIO()
+        with rc_context({"svg.fonttype": "none", "svg.hashsalt": "avconflict"}), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from font")
+            self.figure.savefig(file, format=kind, dpi=130, metadata={"Date": None})
+        return file.getvalue()
 
 
 def heads_figure(audit: Analysis) -> Figure:
@@ -69,7 +89,7 @@ def lens_figure(lenses: Sequence[Analysis]) -> Figure:
     snaps.sharex(curves)
     for index, lens in enumerate(lenses):
         facts, mean = lens.facts[ALL], lens.metrics[ALL]["snap_layer"].value
-        curves.plot(facts["p_answer"], label=_literal(f"{lens.model} (snap {mean:.1f} ± {facts['snap_layer_sd']:.1f})"))
+        curves.plot(facts["p_answer"], label=f"{literal(lens.model)} (snap {mean:.1f} ± {facts['snap_layer_sd']:.1f})")
         counts, width = facts["snap_layer_counts"], 0.8 / len(lenses)
         places = [int(layer) - 0.4 + (index + 0.5) * width for layer in counts]
         snaps.bar(places, np.array(list(counts.values())) / len(lens.items), width)
@@ -100,26 +120,46 @@ def patching_figure(patching: Analysis) -> Figure:
     return figure
 
 
-def write_figures(folder: Path, analyses: Sequence[Analysis]) -> None:
+def mechanism_plots(analyses: Sequence[Analysis]) -> Iterator[Plot]:
     """For the analyses of one data set."""
-    figures = {}
-    for kind, name, draw in [("lens", "figure3-lens", lens_figure), ("survival", "figure4-survival", survival_figure)]:
-        if alike := [analysis for analysis in analyses if analysis.analysis == kind]:
-            figures[folder / name] = draw(alike)
+    if lenses := [analysis for analysis in analyses if analysis.analysis == "lens"]:
+        about = "The layer at which each answer appears, and the one from which it never changes again."
+        yield Plot("figure3-lens", about, lens_figure(lenses))
+    if survivals := [analysis for analysis in analyses if analysis.analysis == "survival"]:
+        about = "How alike the audio and the video tokens are in each layer."
+        yield Plot("figure4-survival", about, survival_figure(survivals))
     for analysis in analyses:
-        own = folder / file_name(analysis.model)
+        own = file_name(analysis.model)
         if analysis.analysis == "heads":
-            figures |= {own / "figure2-heads": heads_figure(analysis), own / "head-map": head_map(analysis)}
+            about = "What ablating each head does. The paper's rule counts a single flipped answer as a finding."
+            yield Plot(f"{own}/figure2-heads", about, heads_figure(analysis))
+            yield Plot(f"{own}/head-map", "Where the calibrated heads are.", head_map(analysis))
         elif analysis.analysis == "patching":
-            figures[own / "patching"] = patching_figure(analysis)
-    for path, figure in figures.items():
-        with replacing(path.with_suffix(".png")) as scratch:
-            figure.savefig(scratch, format="png", dpi=130)
+            about = "What copying an agreeing twin's activations restores, by layer and position."
+            yield Plot(f"{own}/patching", about, patching_figure(analysis))
+
+
+def write_figures(folder: Path, analyses: Sequence[Analysis]) -> None:
+    write_plots(folder, mechanism_plots(analyses))
+
+
+def write_plots(folder: Path, plots: Iterable[Plot]) -> None:
+    for plot in plots:
+        with replacing(folder / f"{plot.name}.png") as scratch:
+            scratch.write_bytes(plot.image("png"))
+
+
+def literal(text: str, limit: int = 48) -> str:
+    """matplotlib reads a formula between dollar signs, and leaves a label that starts with _ out of a legend."""
+    text = plain(text)
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
+    return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
 def _figure(title: str, panels: int) -> tuple[Figure, list[Axes]]:
     figure = Figure((3 + 4.2 * panels, 4.2), layout="constrained")
-    figure.suptitle(_literal(title))
+    figure.suptitle(literal(title, 80))
     all_axes = [figure.add_subplot(1, panels, index + 1, xlabel="Layer") for index in range(panels)]
     for axes in all_axes:
         axes.spines[["top", "right"]].set_visible(False)
@@ -129,14 +169,9 @@ def _figure(title: str, panels: int) -> tuple[Figure, list[Axes]]:
 
 def _band(axes: Axes, by_layer: Sequence[Estimate], label: str) -> None:
     value, low, high = _arrays(by_layer)
-    (line,) = axes.plot(value, label=_literal(label))
+    (line,) = axes.plot(value, label=literal(label))
     axes.fill_between(range(len(value)), low, high, color=line.get_color(), alpha=0.2, lw=0)
 
 
 def _arrays(estimates: Sequence[Estimate]) -> np.ndarray:
     return np.array([(estimate.value, estimate.low, estimate.high) for estimate in estimates], float).T
-
-
-def _literal(text: str) -> str:
-    """Between dollar signs, matplotlib would read a name as a formula."""
-    return text.replace("$", r"\$")

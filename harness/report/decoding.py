@@ -1,10 +1,8 @@
-"""Decoders against greedy: the tables, and AVCD's Figure 5."""
+"""The tables of decoders against greedy."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from avconflict.harness.decoder_effects import DecoderEffect
-from avconflict.harness.files import replacing
 from avconflict.harness.mechanism.causal import verdict
 from avconflict.harness.questions import ALL, CONDITIONS
 from avconflict.harness.report.tables import Table
@@ -14,7 +12,7 @@ from avconflict.harness.report.text import percent, plain, with_interval, with_u
 def effects_table(effects: Sequence[DecoderEffect]) -> Table:
     rows = [
         [
-            _name(effect),
+            effect_name(effect),
             with_interval(effect.changes["accuracy"], signed=True),
             f"{effect.fixed:,} / {effect.broken:,}",
             with_unit_interval(effect.changes["d_prime"]),
@@ -23,7 +21,7 @@ def effects_table(effects: Sequence[DecoderEffect]) -> Table:
             percent(effect.gated_share),
             f"{effect.passes_per_answer:.1f}",
         ]
-        for effect in _widest(effects)
+        for effect in widest(effects)
     ]
     headers = ["Decoder", "Accuracy", "Fixed / broken", "d'", "Criterion", "Verdict", "Gated", "Passes"]
     return Table("Changes from greedy (Gated is a share of steps; Passes are per answer)", headers, rows)
@@ -40,29 +38,11 @@ def dominance_table(effects: Sequence[DecoderEffect]) -> Table:
     return Table("Dominance at the first token: shares of attention per token", ["Model and slice", *modalities], rows)
 
 
-def write_cost_figure(path: Path, effects: Sequence[DecoderEffect]) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((8.5, 4.5), layout="constrained")
-    axes = figure.add_subplot(xlabel="Forward passes per token", ylabel="Change in accuracy from greedy (points)")
-    axes.axhline(0, color="black", lw=0.5)
-    axes.plot(1, 0, "ks", label="greedy")
-    for effect in _widest(effects):
-        change = effect.changes["accuracy"]
-        value, low, high = (100 * (number or 0) for number in (change.value, change.low, change.high))
-        label = _name(effect).replace("$", r"\$")
-        axes.errorbar(effect.passes_per_token, value, [[value - low], [high - value]], fmt="o", label=label)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside right center", frameon=False)
-    with replacing(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=130)
-
-
-def _widest(effects: Sequence[DecoderEffect]) -> list[DecoderEffect]:
+def widest(effects: Sequence[DecoderEffect]) -> list[DecoderEffect]:
     """Each run's first slice, which is `all` unless the run was narrowed."""
     return list({(effect.model, effect.decoder): effect for effect in reversed(effects)}.values())[::-1]
 
 
-def _name(effect: DecoderEffect) -> str:
+def effect_name(effect: DecoderEffect) -> str:
     marks = effect.decoder + ("" if effect.hears else ", cannot hear")
     return plain(f"{effect.model} ({marks})" + ("" if effect.slice == ALL else f", {effect.slice}"))

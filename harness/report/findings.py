@@ -17,7 +17,7 @@ BIAS_SHIFT_FROM = 0.02
 def findings(runs: Sequence[Run]) -> Iterator[str]:
     """For the runs of one data set."""
     if runs and (left_out := runs[0].provenance.get("open_questions")):
-        yield f"{left_out:,} rows have a label other than Yes or No, as captions do, and are not scored here."
+        yield f"{left_out:,} rows have a label other than Yes or No, as captions do, and are in no Yes/No figure."
     yield from _skew(runs)
     for run in runs:
         yield from (f"{label(run)}: {plain(note)}." for note in [*_chance(run), *_form(run), *run.notes])
@@ -74,7 +74,7 @@ def _form(run: Run) -> Iterator[str]:
 
 
 def _bias_between(first: Run, run: Run) -> Iterator[str]:
-    if ALL not in first.metrics or ALL not in run.metrics:
+    if ALL not in first.metrics or ALL not in run.metrics or list(first.items) != list(run.items):
         return
     sides = Answers(first.slices[ALL]), Answers(run.slices[ALL])
     bias, accuracy = PairedChange("yes_rate", *sides), PairedChange("accuracy", *sides)

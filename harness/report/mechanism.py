@@ -31,7 +31,7 @@ def _lens_table(lenses: Sequence[Analysis]) -> Table:
             label(lens),
             f"{lens.metrics[ALL]['snap_layer'].value:.1f} ± {lens.facts[ALL]['snap_layer_sd']:.1f}",
             str(len(lens.facts[ALL]["p_yes"])),
-            *(f"{lens.metrics[name]['snap_layer'].value:.1f}" for name in groups),
+            *(f"{lens.metrics[n]['snap_layer'].value:.1f}" if n in lens.metrics else MISSING for n in groups),
             with_unit_interval(lens.metrics[ALL]["decision_layer"], ".1f"),
         ]
         for lens in lenses
@@ -73,7 +73,7 @@ def _heads_table(audit: Analysis) -> Table:
         f"Heads of {label(audit)}: {len(audit.metrics)} of {len(audit.facts)} measured "
         f"on {len(audit.items)} questions.\nThe paper's rule reports {by_paper}; calibrated, {found or NONE}"
     )
-    return Table(title, ["Head", "Δ", "Paper", "Logit Δ", "GT=Yes / No", "Null", "q", "Calibrated"], rows)
+    return Table(title, ["Head", "Δ", "Paper", "Logit Δ", "GT=Yes / GT=No", "Null", "q", "Calibrated"], rows)
 
 
 def _patching_table(patching: Analysis) -> Table:

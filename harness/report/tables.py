@@ -1,16 +1,19 @@
 """The tables of one data set's runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tabulate import tabulate
 
 from avconflict.harness.comparison import Comparison
 from avconflict.harness.metrics import Estimate
-from avconflict.harness.questions import ALL
+from avconflict.harness.questions import ALL, YES_NO
 from avconflict.harness.report.text import MISSING, percent, plain, points, with_interval
 from avconflict.harness.result_files import Result
 from avconflict.harness.runs import Run
+
+BY_FIRST_WORD = "(by first word)"
+"""Heads a row that scores the model of the row above in another way."""
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,14 @@ class Table:
     title: str
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
+    note: str = ""
+    failed: Collection[tuple[int, int]] = ()
+    """The row and column of each cell that fails the gate."""
 
     def __str__(self) -> str:
         align = ["left"] + ["right"] * (len(self.headers) - 1)
         body = tabulate(self.rows, self.headers, colalign=align, disable_numparse=True)
-        return f"{self.title}\n\n{body}"
+        return "\n\n".join(filter(None, [self.title, body, self.note]))
 
 
 def label(run: Result) -> str:
@@ -36,6 +42,13 @@ def label(run: Result) -> str:
     }
     shown = ", ".join(mark for mark, applies in marks.items() if applies)
     return plain(f"{run.model} ({shown})" if shown else run.model)
+
+
+def label_with_kind(run: Result) -> str:
+    """For where runs of every kind, and analyses, are listed together."""
+    if not isinstance(run, Run):
+        return plain(run.title)
+    return label(run) if run.kind == YES_NO else f"{label(run)} [{run.kind}]"
 
 
 def answers_table(runs: Sequence[Run]) -> Table:
@@ -52,7 +65,7 @@ def answers_table(runs: Sequence[Run]) -> Table:
         if scored < counts["n"]:
             parsed = [with_interval(metrics[f"accuracy{given}"]) for given in ("", "_gt_yes", "_gt_no")]
             said = f"{counts['true_yes'] + counts['false_yes']:,} / {counts['true_no'] + counts['false_no']:,}"
-            rows.append(["(by first word)", f"all {counts['n']:,}", *parsed, said, ""])
+            rows.append([BY_FIRST_WORD, f"all {counts['n']:,}", *parsed, said, ""])
     headers = ["Model", "Scored N", "Accuracy", "GT=Yes", "GT=No", "Yes / No", "Exact"]
     return Table(
         "Table 1: answers that are exactly Yes or No (%, with 95% intervals; Exact is instruction following)",
@@ -85,6 +98,18 @@ def tasks_table(runs: Sequence[Run]) -> Table:
     return Table("Accuracy by task", ["Task", *map(label, runs)], rows)
 
 
+def cmm_table(runs: Sequence[Run]) -> Table:
+    rows = [
+        [f"{label(run)}, {plain(name)}", *(with_interval(own[f"accuracy_gt_{truth}"]) for truth in ("yes", "no"))]
+        for run in runs
+        if run.provenance.get("format") == "cmm"
+        for name in [ALL, *sorted({item.task for item in run.items.values()})]
+        if (own := run.metrics.get(name))
+    ]
+    title = "CMM: perception accuracy (PA, on yes questions) and hallucination resistance (HR, on no questions)"
+    return Table(title, ["Model and task", "PA", "HR"], rows)
+
+
 def gate_table(comparisons: Mapping[str, Comparison]) -> Table:
     """`comparisons` is by column heading."""
 
@@ -98,7 +123,13 @@ def gate_table(comparisons: Mapping[str, Comparison]) -> Table:
     names = dict.fromkeys(name for comparison in comparisons.values() for name in comparison.detectable_drops)
     rows = [[plain(name), *(cell(comparison, name) for comparison in comparisons.values())] for name in names]
     title = "Accuracy against the baseline, in points (and the smallest drop that the slice could detect)"
-    return Table(title, ["Slice", *comparisons], rows)
+    failed = {
+        (list(names).index(change.slice), column)
+        for column, comparison in enumerate(comparisons.values(), 1)
+        for change in comparison.regressions
+        if change.metric == "accuracy"
+    }
+    return Table(title, ["Slice", *comparisons], rows, failed=failed)
 
 
 def _metric(run: Run, slice_name: str, metric: str) -> Estimate | None:

@@ -1,0 +1,163 @@
+"""The data behind the page's question browser. page/report.js reads it."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from avconflict.harness.baselines import stored_baseline
+from avconflict.harness.clip_files import ClipFiles
+from avconflict.harness.items import Item
+from avconflict.harness.open_answers.metrics import METRICS
+from avconflict.harness.questions import CAPTIONS, YES_NO, Kind
+from avconflict.harness.report.content import Report
+from avconflict.harness.report.frames import frame_strips
+from avconflict.harness.report.tables import label_with_kind
+from avconflict.harness.report.text import plain, plain_lines
+from avconflict.harness.runs import Run
+
+PAGE_SIZE = 20
+FLAGS = ("flipped", "changed", "wrong", "unparsed", "unanswered", "right", "broken", "fixed")
+"""What may hold of an answer, in the order of their bits."""
+INTEREST = ("broken", "flipped", "unanswered", "changed", "unparsed", "wrong")
+"""The order in which questions are listed."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where to find what results do not hold."""
+
+    baselines: Sequence[Path]
+    clips: Mapping[str, Callable[[str], ClipFiles]]
+    """By the name of the data set."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    run: int
+    dataset: str
+    kind: Kind
+    new: Item
+    old: Item | None
+    flags: frozenset[str]
+
+    @property
+    def clip(self) -> tuple[str, str]:
+        return self.dataset, self.new.video
+
+
+def browser_data(report: Report, sources: Sources, page: Path) -> dict[str, Any]:
+    """Every text is a number in `texts`, since thousands of questions share a few hundred."""
+    judged = [(run, section.comparison(run)) for section in report.sections for run in section.runs]
+    by_question: dict[tuple[str, str, str], list[Reply]] = defaultdict(list)
+    for index, (run, comparison) in enumerate(judged):
+        old = _old_items(run, sources.baselines) if comparison else {}
+        for key, item in run.items.items():
+            flags = frozenset(_flags(run.kind, item, old.get(key)))
+            by_question[run.dataset, run.kind, key].append(
+                Reply(index, run.dataset, run.kind, item, old.get(key), flags)
+            )
+
+    texts: dict[str, int] = {}
+    listed = sorted(by_question.values(), key=_interest)
+    clips = {clip: number for number, clip in enumerate(_clips_by_need(listed))}
+
+    @cache
+    def text(value: str) -> int:
+        return texts.setdefault(plain_lines(value), len(texts))
+
+    questions = []
+    for replies in listed:
+        item = replies[0].new
+        clip = clips[replies[0].clip]
+        about = [text(item.text), text(item.label), text(item.task), text(item.condition)]
+        questions.append([clip, *about, list(map(text, item.slices)), [_reply(own, text) for own in replies]])
+    return {
+        "flags": FLAGS,
+        "pageSize": PAGE_SIZE,
+        "runs": [{"name": label_with_kind(run), "dataset": plain(run.dataset), "kind": run.kind} for run, _ in judged],
+        "questions": questions,
+        "texts": list(texts),
+        "clips": _clips(list(clips), sources, page),
+    }
+
+
+def _old_items(run: Run, baselines: Sequence[Path]) -> Mapping[str, Item]:
+    _, old = stored_baseline(run.key, baselines)
+    return old.items if isinstance(old, Run) else {}
+
+
+def _flags(kind: Kind, new: Item, old: Item | None) -> Iterator[str]:
+    if new.answer is None:
+        yield "unanswered"
+        return
+    if old and old.answer != new.answer:
+        yield "changed"
+    if kind == CAPTIONS:
+        return
+    if kind == YES_NO and new.reading is None:
+        yield "unparsed"
+    else:
+        yield "right" if new.is_right else "wrong"
+    if old and old.is_right != new.is_right:
+        yield from ("flipped", "fixed" if new.is_right else "broken")
+    elif old and kind == YES_NO and old.reading != new.reading:
+        yield "flipped"
+
+
+def _interest(replies: Sequence[Reply]) -> list[bool]:
+    held = frozenset().union(*(reply.flags for reply in replies))
+    return [flag not in held for flag in INTEREST]
+
+
+def _clips_by_need(listed: Sequence[Sequence[Reply]]) -> list[tuple[str, str]]:
+    """Of frames: those on the first page of each data set and kind, and then down the list."""
+    seen = Counter[tuple[str, Kind]]()
+    first_pages = []
+    for reply, *_ in listed:
+        seen[reply.dataset, reply.kind] += 1
+        if seen[reply.dataset, reply.kind] <= PAGE_SIZE:
+            first_pages.append(reply.clip)
+    return list(dict.fromkeys([*first_pages, *(replies[0].clip for replies in listed)]))
+
+
+def _reply(reply: Reply, text: Callable[[str], int]) -> list[int | None]:
+    new = reply.new
+    remarks = [
+        f"{METRICS[name].heading} {score * (100 if METRICS[name].top == 1 else 1):.1f}"
+        for name, score in (new.scores or {}).items()
+        if not name.endswith("accuracy")
+    ]
+    remarks += ["stopped at the token limit"] * new.truncated
+    return [
+        reply.run,
+        sum(1 << FLAGS.index(flag) for flag in reply.flags),
+        text((new.error or "") if new.answer is None else new.answer),
+        text(reply.old.answer or "") if reply.old and "changed" in reply.flags else None,
+        text(" · ".join(remarks)),
+    ]
+
+
+def _clips(clips: Sequence[tuple[str, str]], sources: Sources, page: Path) -> list[dict[str, str]]:
+    found = [sources.clips[dataset](video) if dataset in sources.clips else None for dataset, video in clips]
+    at_hand = [files if files and all(map(os.path.isfile, files.paths)) else None for files in found]
+    strips = frame_strips(list(dict.fromkeys(files.picture for files in at_hand if files and files.picture)))
+
+    def describe(files: ClipFiles | None) -> dict[str, str]:
+        if files is None:
+            return {"problem": "The clip was not at hand"}
+        strip = strips.get(files.picture, "") if files.picture else ""
+        if strip is None:
+            return {"problem": "The clip cannot be read"}
+        tracks = {"picture": files.picture, "sound": files.sound}
+        return {"frames": strip} | {name: _link(path, page) for name, path in tracks.items() if path}
+
+    return [{"name": plain(video)} | describe(files) for (_, video), files in zip(clips, at_hand, strict=True)]
+
+
+def _link(path: Path, page: Path) -> str:
+    return "./" + quote(os.fsencode(Path(os.path.relpath(path, page.parent)).as_posix()))

@@ -1,0 +1,64 @@
+"""A report in GitHub's Markdown, for a job summary or a pull request."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from avconflict.harness.errors import first_few
+from avconflict.harness.report.content import Report
+from avconflict.harness.report.tables import Table
+from avconflict.harness.report.text import plain, plain_lines
+
+FAILURES_SHOWN = 5
+# Markup anywhere, what GitHub would link, and what would open a list.
+SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=\S)|(?<=www)\.|^[-+=](?=\D)|(?<=\d)[.)](?= )", re.IGNORECASE)
+
+
+def markdown(report: Report) -> str:
+    return "\n\n".join(_blocks(report)) + "\n"
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    yield f"# avconflict: {report.title}"
+    yield report.tally
+    for section in report.sections:
+        yield f"**{_text(section.dataset)}**"
+        yield _verbatim("\n".join(map(str, section.outcomes)))
+    if failures := [own for own in report.outcomes if own.details]:
+        yield "<details><summary>The failures in full</summary>"
+        for own in failures:
+            rest = len(own.details) - FAILURES_SHOWN
+            more = [f"... and {rest:,} more"] * (rest > 0)
+            yield _verbatim("\n\n".join([own.headline, *own.details[:FAILURES_SHOWN], *more]))
+        yield "</details>"
+    elif report.session and report.session.failed_tests:
+        yield _verbatim(f"Failed tests:\n{first_few(report.session.failed_tests, FAILURES_SHOWN)}")
+    for section in report.sections:
+        yield f"## {_text(section.dataset)}"
+        for table in [*section.tables, *section.published]:
+            yield from _table(table)
+        if section.findings:
+            yield "### Findings"
+            yield "\n".join(f"- {_text(finding)}" for finding in section.findings)
+
+
+def _table(table: Table) -> Iterator[str]:
+    title, *subtitles = table.title.split("\n")
+    yield f"### {_text(title)}"
+    yield from map(_text, subtitles)
+    rule = "| :-- |" + " --: |" * (len(table.headers) - 1)
+    yield "\n".join([_row(table.headers), rule, *map(_row, table.rows)])
+    if table.note:
+        yield _text(table.note.replace("\n", " "))
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(map(_text, cells))} |"
+
+
+def _text(text: str) -> str:
+    return SPECIAL.sub(r"\\\g<0>", plain(text).strip())
+
+
+def _verbatim(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{plain_lines(text)}\n{fence}"
