@@ -10,6 +10,8 @@ from importlib.metadata import version
 from avconflict.harness.errors import InputError
 
 DTYPES = ("float32", "bfloat16", "float16")
+LIBRARIES = ("torch", "transformers", "peft", "av")
+CUDA_DRIVER = "libcuda.so.1"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Placement:
         return self.devices[0].partition(":")[0]
 
 
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}
+
+
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
@@ -34,7 +40,7 @@ def cuda_count() -> int:
     if version("torch").endswith("+cpu"):
         return 0
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = ctypes.CDLL(CUDA_DRIVER)
     except OSError:
         return 0
     count = ctypes.c_int(0)
@@ -42,20 +48,30 @@ def cuda_count() -> int:
     return 0 if failed else count.value
 
 
+def gpu_id(device: str) -> str:
+    """The UUID of a GPU, or of a MIG instance: the same in every process that sees it, under whatever number."""
+    driver, handle, uuid = ctypes.CDLL(CUDA_DRIVER), ctypes.c_int(0), ctypes.create_string_buffer(16)
+    index = int(device.removeprefix("cuda:"))
+    if code := driver.cuDeviceGet(ctypes.byref(handle), index) or driver.cuDeviceGetUuid_v2(uuid, handle):
+        raise InputError(f"{device} could not be identified: CUDA error {code}")
+    return uuid.raw.hex()
+
+
 def has_mps() -> bool:
     return sys.platform == "darwin" and platform.machine() == "arm64"
 
 
-def place_replicas(devices: str | None) -> list[Placement]:
+def place_replicas(devices: str | None, cores: int | None = None) -> list[Placement]:
     """One replica per entry of a list such as `cpu`, `0,1` or `0+1,2+3`; by default, one per device."""
+    cores = cores or core_count()
     if devices:
         groups = [tuple(_device(name) for name in entry.split("+")) for entry in devices.split(",")]
     else:
         groups = [(f"cuda:{index}",) for index in range(cuda_count())] or [("mps" if has_mps() else "cpu",)]
-    placements = [Placement(group, max(1, core_count() // len(groups))) for group in groups]
+    placements = [Placement(group, max(1, cores // len(groups))) for group in groups]
     if len({device.partition(":")[0] for group in groups for device in group}) > 1:
         raise InputError(f"devices {devices!r} are of different kinds, whose answers could differ; use one kind")
-    return placements[: core_count()] if placements[0].kind == "cpu" else placements
+    return placements[:cores] if placements[0].kind == "cpu" else placements
 
 
 def choose_dtype(dtype: str | None, kind: str) -> str:
