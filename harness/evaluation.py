@@ -1,6 +1,5 @@
 """From what the selected tests need, to scored runs."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import Any
 
 from avconflict.harness.answering import Answerer, Ask
 from avconflict.harness.checkpoints import Checkpoint
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.datasets import Dataset
 from avconflict.harness.decoders import Decoder
 from avconflict.harness.interventions import read_intervention
@@ -75,7 +75,7 @@ def _infer(needs: Sequence[Need], options: Options) -> tuple[list[Run], Work]:
             provenance = answerer.provenance(checkpoint, need.decoder) | asdict(options.prompting)
             if need.kind != QA:
                 del provenance["qa_suffix"]
-            notes = _clip_notes(checkpoint, {ask.clip for ask in by_id.values()}, answerer)
+            notes = _clip_notes(checkpoint, {ask.files for ask in by_id.values()}, answerer)
             runs.append(build_run(need, {key: next(replies) for key in by_id}, provenance, notes))
     return runs, answerer.work
 
@@ -85,21 +85,20 @@ def _asks(need: Need, checkpoint: Checkpoint, options: Options) -> dict[str, Ask
         question.id: Ask(
             checkpoint,
             need.decoder,
-            need.dataset.clip_path(question.video),
+            need.dataset.clip_files(question.video),
             options.prompting.prompt(question.text, yes_no=question.is_yes_no, brief=need.kind == QA),
         )
         for question in need.questions
     }
 
 
-def _clip_notes(checkpoint: Checkpoint, clips: set[Path], answerer: Answerer) -> list[str]:
+def _clip_notes(checkpoint: Checkpoint, clips: set[ClipFiles], answerer: Answerer) -> list[str]:
     record = read_record(checkpoint.variant or checkpoint.base.folder()) if checkpoint.base.folders else None
     trained_on = set(record.trained_on if record else ())
     trained_on.update(read_intervention(checkpoint.intervention).trained_on if checkpoint.intervention else ())
-    seen = sum(clip_mark(answerer.digests[clip]) in trained_on for clip in clips)
+    seen = sum(any(clip_mark(answerer.digests[path]) in trained_on for path in clip.paths) for clip in clips)
     notes = [f"it was trained on {seen:,} of these {len(clips):,} clips, which flatters its scores"] if seen else []
-    oddities = Counter(note for clip in clips for note in answerer.clips[clip].notes)
-    return notes + [f"in {oddities[note]:,} of {len(clips):,} clips {note}" for note in sorted(oddities)]
+    return notes + answerer.oddities(checkpoint, clips)
 
 
 def _with_verdicts(run: Run, need: Need, options: Options) -> Run:

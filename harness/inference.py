@@ -67,7 +67,6 @@ class Inference:
             needs_sound[clip] |= self.hears(checkpoint) and not self._inputs.mute
         self.digests |= self._store.file_digests({path for clip in needs_sound for path in clip.paths})
         self.clips |= check_media(needs_sound, self.digests, self._store, self._pool)
-        self.clips |= {clip.whole: found for clip, found in self.clips.items() if getattr(clip, "whole", None)}  # TEMP
 
     def files_of(self, path: Path) -> ClipFiles:
         """A file as a clip: its sound alone, if it has no video track."""

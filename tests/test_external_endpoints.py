@@ -2,10 +2,11 @@ import json
 import os
 
 import pytest
-from support.external import CLIPS, ask
+from support.external import CLIPS, MEDIA, ask
 from support.stand_in_server import serving
 from support.suite import command
 
+from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import Serving
 from avconflict.harness.settings import Inputs
@@ -40,6 +41,15 @@ def test_a_run_survives_overload_and_keeps_to_its_concurrency(tmp_path):
         *("family", "model", "hears", "system_prompt", "frames", "mute", "blank", "engine", "libraries")
     }
     assert asked.provenance["model"] == "omni"
+
+
+def test_a_server_gets_the_senses_that_are_given_and_must_hear_a_lone_sound(tmp_path):
+    clips = [ClipFiles(MEDIA / "no_audio.mp4", CLIPS[0]), ClipFiles(CLIPS[0], None), ClipFiles(None, CLIPS[0])]
+    with serving() as server:
+        taken = [text.split()[1:3] for text in ask(tmp_path, spec(server), *"abc", clips=clips).texts]
+    assert taken == [["bright=True", "loud=True"], ["bright=True", "loud=None"], ["bright=None", "loud=True"]]
+    with serving(takes_sound_files=False) as server, pytest.raises(InputError, match="a sound without a video"):
+        ask(tmp_path, spec(server), "a", clips=clips[2:])
 
 
 def test_ask_sends_a_muted_and_blanked_clip_and_never_the_key_meant_for_openai(tmp_path):

@@ -196,7 +196,7 @@ def test_full_damping_leaves_nothing_along_the_direction():
 def test_survival_by_hand_with_and_without_the_time_embedding(subject, monkeypatch):
     family = subject.family
     connector = family.copy_connector(family.connector, Fusion(form="paired", steps=2))
-    connector.time_embedding.normal_(mean=3)
+    connector.time_embedding.normal_(mean=3, generator=torch.Generator().manual_seed(0))
     monkeypatch.setattr(family, "connector", connector)
     found = lens.run(subject, Probe("", (CLIP,)))["survival"]
 

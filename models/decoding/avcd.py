@@ -44,7 +44,7 @@ def choose(step: Step) -> Choice:
         return Choice(lambda branch: step.cut(formulas.contrast(step.logits, branch, alpha)), [masked(names)])
     dominant = strongest if settings["dominant"] == "adaptive" else settings["dominant"]
     # When a sense dominates, language is masked in its place, and takes its alpha.
-    weaker = {sense: "language" if sense == dominant else sense for sense in ("video", "audio") if sense in scores}
+    weaker = {name: "language" if name == dominant else name for name in scores if name != "language"}
     return combine_senses(step, weaker, masked)
 
 

@@ -3,6 +3,7 @@
 import base64
 import mimetypes
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from avconflict.harness.replicas import scratch_folder
 from avconflict.harness.settings import Inputs, Prompt
 from avconflict.models.external.chat import Chat, Refused
 from avconflict.models.external.interface import ClipFailed, ModelUnusable
-from avconflict.models.external.media_files import video_file
+from avconflict.models.external.media_files import video_file, wav_file
 
 # vLLM fills in whatever a request leaves out from the model's generation config.
 GREEDY = {"temperature": 0, "frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1.0}
@@ -27,8 +28,13 @@ MARKER_TOKENS = 2
 TRIAL_PROMPT = Prompt("Is there a sound?", 1)
 TRIAL_FRAMES = (2, 8)
 
+Media = list[dict[str, Any]]
+"""The parts of a message that come before its text."""
+
 
 class Endpoint:
+    optional = ("video", "audio")
+
     def __init__(self, model: External, inputs: Inputs) -> None:
         self._chat = Chat(model, KEY_VARIABLE)
         self._url, self._inputs = self._chat.url, inputs
@@ -40,31 +46,43 @@ class Endpoint:
 
     def answer(self, clip: Clip, prompts: list[Prompt]) -> list[Answer]:
         with scratch_folder() as folder:
-            video = _data_url(video_file(clip, folder))
+            media = self._media(clip, folder)
+        sound_in_video = self.hears and clip.has_picture and clip.has_sound
 
         def ask(prompt: Prompt) -> Answer:
-            choice = self._complete(video, prompt, self.hears, self._inputs.frames).choices[0]
+            choice = self._complete(media, prompt, sound_in_video, self._inputs.frames).choices[0]
             if choice.message.content is None and choice.finish_reason != "length":
                 raise ClipFailed(f"{self._url} gave no text (finish reason: {choice.finish_reason})")
             return Answer(choice.message.content or "", truncated=choice.finish_reason == "length")
 
         return list(self._senders.map(ask, prompts))
 
+    def _media(self, clip: Clip, folder: Path) -> Media:
+        if clip.has_picture:
+            return _video(video_file(clip, folder))
+        if not (self.hears and clip.has_sound):
+            return []
+        if sign := self._sign_of_dropping_sound_files:
+            raise ModelUnusable(f"the server does not hear a sound without a video: {sign}")
+        return _sound(wav_file(clip, folder))
+
+    @cached_property
+    def _sign_of_dropping_sound_files(self) -> str | None:
+        with scratch_folder() as folder:
+            sound = _sound(wav_file(_trial_clip(), folder))
+        return self._sign_of_deafness(sound, False, self._count([], False, self._inputs.frames))
+
     def _try_out(self) -> bool:
         """Whether the server hears. Servers drop what they do not support without a word, but token counts show it."""
-        clip = Clip(min((DEMO_FILE.parent / "videos").iterdir()))
+        clip = _trial_clip()
         with scratch_folder() as folder:
-            soundless = _data_url(video_file(clip, folder, drop_sound=True))
+            soundless = _video(video_file(clip, folder, drop_sound=True))
         if self._inputs.frames and len({self._count(soundless, False, frames) for frames in TRIAL_FRAMES}) == 1:
             raise ModelUnusable(f"{self._url} ignores the frame count; set it on the server instead")
         without = self._count(soundless, False, self._inputs.frames)
-        try:
-            with_sound = self._count(_data_url(clip.path), True, self._inputs.frames)
-            if with_sound > without + MARKER_TOKENS:
-                return True
-            sign = f"a clip takes {with_sound:,} prompt tokens with its sound and {without:,} without"
-        except Refused as error:
-            sign = str(error)
+        sign = self._sign_of_deafness(_video(clip.path), True, without)
+        if sign is None:
+            return True
         if not self._inputs.mute:
             raise ModelUnusable(
                 f"the server does not hear a video's sound: {sign}. "
@@ -72,14 +90,23 @@ class Endpoint:
             )
         return False
 
-    def _count(self, video: str, sound: bool, frames: int | None) -> int:
-        usage = self._complete(video, TRIAL_PROMPT, sound, frames).usage
+    def _sign_of_deafness(self, media: Media, sound_in_video: bool, without: int) -> str | None:
+        try:
+            with_sound = self._count(media, sound_in_video, self._inputs.frames)
+        except Refused as error:
+            return str(error)
+        if with_sound > without + MARKER_TOKENS:
+            return None
+        return f"a clip takes {with_sound:,} prompt tokens with its sound and {without:,} without"
+
+    def _count(self, media: Media, sound: bool, frames: int | None) -> int:
+        usage = self._complete(media, TRIAL_PROMPT, sound, frames).usage
         if not usage or not usage.prompt_tokens:
             raise ModelUnusable(f"{self._url} reports no prompt token counts, so what it takes in cannot be checked")
         return usage.prompt_tokens
 
-    def _complete(self, video: str, prompt: Prompt, sound: bool, frames: int | None) -> ChatCompletion:
-        content = [{"type": "video_url", "video_url": {"url": video}}, {"type": "text", "text": prompt.text}]
+    def _complete(self, media: Media, prompt: Prompt, sound: bool, frames: int | None) -> ChatCompletion:
+        content = [*media, {"type": "text", "text": prompt.text}]
         messages: list[Any] = [{"role": "user", "content": content}]
         if self._inputs.system_prompt is not None:
             messages.insert(0, {"role": "system", "content": self._inputs.system_prompt})
@@ -89,7 +116,18 @@ class Endpoint:
         return self._chat.complete(messages, settings | {"max_tokens": prompt.max_new_tokens})
 
 
-def _data_url(path: Path) -> str:
+def _trial_clip() -> Clip:
+    return Clip(min((DEMO_FILE.parent / "videos").iterdir()))
+
+
+def _video(path: Path) -> Media:
     kind = mimetypes.guess_type(path)[0] or ""
-    encoded = base64.b64encode(path.read_bytes()).decode()
-    return f"data:{kind if kind.startswith('video/') else 'video/mp4'};base64,{encoded}"
+    return _part("video_url", kind if kind.startswith("video/") else "video/mp4", path)
+
+
+def _sound(path: Path) -> Media:
+    return _part("audio_url", "audio/wav", path)
+
+
+def _part(name: str, kind: str, path: Path) -> Media:
+    return [{"type": name, name: {"url": f"data:{kind};base64,{base64.b64encode(path.read_bytes()).decode()}"}}]

@@ -19,6 +19,7 @@ class StandIn:
     flag: str | None = "load_audio_from_video"
     rejects_sound: bool = False
     takes_frames: bool = True
+    takes_sound_files: bool = True
     key: str | None = None
     overloads: int = 0
     seconds: float = 0
@@ -41,15 +42,19 @@ class StandIn:
         time.sleep(self.seconds)
         with self.lock:
             self.at_once -= 1
-        video, text = body["messages"][-1]["content"]
+        *media, text = body["messages"][-1]["content"]
         if self.key and headers["Authorization"] != f"Bearer {self.key}":
             return 401, {"error": "Unauthorized"}
         if text["text"] == "echo":
             return 400, {"error": {"message": f"bad request with {headers['Authorization']}"}}
         wants_sound = body.get("mm_processor_kwargs", {}).get(self.flag)
-        bright, loud = senses(io.BytesIO(base64.b64decode(video["video_url"]["url"].partition(";base64,")[2])))
+        urls = {part["type"]: part[part["type"]]["url"] for part in media}
+        files = {kind: io.BytesIO(base64.b64decode(url.partition(";base64,")[2])) for kind, url in urls.items()}
+        bright, loud = senses(files["video_url"]) if "video_url" in files else (None, None)
         if wants_sound and (self.rejects_sound or loud is None):
             return 400, {"error": {"message": "no audio can be taken from this prompt"}}
+        if "audio_url" in files and self.takes_sound_files:
+            wants_sound, loud = True, senses(files["audio_url"])[1]
         frames = body.get("media_io_kwargs", {}).get("video", {}).get("num_frames", 32) if self.takes_frames else 32
         is_greedy = body.get("temperature", 0.7) == 0 and body.get("repetition_penalty", 1.05) == 1
         answer = f"Yes bright={bright} loud={loud if wants_sound else None} frames={frames} greedy={is_greedy}"
@@ -61,12 +66,12 @@ class StandIn:
 
 
 def senses(file):
-    """Whether the first frame has any light, and the sound any signal; None without a sound track."""
+    """Whether the first frame has any light, and the sound any signal; None without that track."""
     with av.open(file) as video:
         frames = list(video.decode(*video.streams.video, *video.streams.audio))
-    picture = next(frame for frame in frames if isinstance(frame, av.VideoFrame))
+    picture = next((frame for frame in frames if isinstance(frame, av.VideoFrame)), None)
     sound = [bool(frame.to_ndarray().any()) for frame in frames if isinstance(frame, av.AudioFrame)]
-    return bool(picture.to_ndarray(format="rgb24").any()), any(sound) if sound else None
+    return picture and bool(picture.to_ndarray(format="rgb24").any()), any(sound) if sound else None
 
 
 @contextmanager
