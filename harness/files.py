@@ -98,13 +98,17 @@ class NewerFormatError(InputError):
     """The file is sound, but from a later release."""
 
 
-def read_versioned(path: Path, schema: int) -> dict[str, Any]:
+def read_versioned(path: Path, schema: int, *, allow_nan: bool = False) -> dict[str, Any]:
     content = read_json_object(path)
     found = content.pop("schema", None)
     if isinstance(found, int) and found > schema:
         raise NewerFormatError(f"{path}: written by a newer avconflict (schema {found}); upgrade avconflict")
     if found != schema:
         raise InputError(f"{path}: not a file that avconflict wrote: it has no valid `schema`")
+    try:
+        json.dumps(content, allow_nan=allow_nan)
+    except ValueError:  # every comparison with NaN is false, so a gate would pass
+        raise InputError(f"{path}: not a file that avconflict wrote: it holds NaN or an infinity") from None
     return content
 
 

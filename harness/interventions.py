@@ -3,11 +3,11 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, FiniteFloat, NonNegativeInt
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
 
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import read_versioned, validate, write_text
@@ -15,6 +15,8 @@ from avconflict.harness.files import read_versioned, validate, write_text
 SCHEMA = 1
 INTERVENTION_FILE = "intervention.json"
 Kind = Literal["steer", "damp"]
+_LARGEST = float(np.finfo(np.float32).max)
+_Vector = Annotated[list[Annotated[float, Field(ge=-_LARGEST, le=_LARGEST)]], Field(min_length=1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +39,8 @@ class SavedIntervention(BaseModel):
     layers: list[NonNegativeInt]
     trained_on: list[str]
     """Short digests of the clip files that it was fitted on."""
-    centres: list[list[FiniteFloat]]
-    directions: list[list[FiniteFloat]]
+    centres: list[_Vector]
+    directions: list[_Vector]
 
     def load(self) -> Intervention:
         centres, directions = np.array(self.centres, np.float32), np.array(self.directions, np.float32)

@@ -49,7 +49,7 @@ def clip_mark(file_digest: str) -> str:
 
 def read_record(folder: Path) -> TrainingRecord | None:
     path = folder / RECORD_FILE
-    return validate(TrainingRecord, read_versioned(path, SCHEMA), path) if path.exists() else None
+    return validate(TrainingRecord, read_versioned(path, SCHEMA, allow_nan=True), path) if path.exists() else None
 
 
 def write_record(folder: Path, record: TrainingRecord) -> None:
