@@ -3,9 +3,11 @@
 import os
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import user_path
@@ -51,8 +53,9 @@ def _snapshot(repo: str, revision: str | None) -> Path:
         # A commit never changes, so a whole copy needs no visit to the hub.
         with suppress(LocalEntryNotFoundError):
             return download(offline=True)
-    if not (outage := _outage(repo, revision)):
-        return download(offline=False)
+    with _timeouts():
+        if not (outage := _outage(repo, revision)):
+            return download(offline=False)
     try:
         folder = download(offline=True)
     except LocalEntryNotFoundError:
@@ -63,7 +66,7 @@ def _snapshot(repo: str, revision: str | None) -> Path:
 
 
 def _outage(repo: str, revision: str | None) -> str | None:
-    """`snapshot_download` would wait for ever on a hub that takes the connection and says nothing."""
+    """Asked apart, because `snapshot_download` falls back on an old copy without a word."""
     from huggingface_hub import constants, model_info
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
@@ -71,7 +74,7 @@ def _outage(repo: str, revision: str | None) -> str | None:
         return "HF_HUB_OFFLINE is set"
     if not _outages:
         try:
-            model_info(repo, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+            model_info(repo, revision=revision)
         except HFValidationError:
             raise
         except Exception as error:
@@ -79,6 +82,23 @@ def _outage(repo: str, revision: str | None) -> str | None:
             if not is_refusal:
                 _outages.append(f"the hub cannot be reached ({_cause(error)})")
     return _outages[0] if _outages else None
+
+
+@contextmanager
+def _timeouts() -> Iterator[None]:
+    """The library sets none on its listings, so it would wait for ever on a hub that says nothing."""
+    from huggingface_hub import constants, get_session
+
+    def fill_in(request: Any) -> None:
+        given = request.extensions["timeout"]
+        request.extensions["timeout"] = {phase: given[phase] or constants.HF_HUB_ETAG_TIMEOUT for phase in given}
+
+    hooks = get_session().event_hooks["request"]
+    hooks.append(fill_in)
+    try:
+        yield
+    finally:
+        hooks.remove(fill_in)
 
 
 def _cause(error: Exception) -> str:

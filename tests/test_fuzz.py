@@ -130,8 +130,22 @@ def test_rows_come_back_as_they_were_written(folder, rows, form):
     assert [row.cells for row in read] == rows
 
 
-@given(tables(ROWS))
-def test_question_files(folder, content):
+MUSIC_AVQA = {"question_content": "Is the <Object> loud?", "templ_values": '["flute"]', "type": '["Audio", "Counting"]'}
+LAYOUTS = {
+    "avhbench": ROWS,
+    "activitynet-qa": [{"video_name": "a" * 11, "question": "Who?", "question_id": "1", "answer": "man", "type": 8}],
+    "cmm": [{"video_path": "a.mp4", "audio_path": "a.wav", "question": "Dog?", "answer": "no", "sub_category": "x"}],
+    "msvd-qa": [{"video_id": 7, "question": "who sings?", "answer": "man", "id": 1}],
+    "music-avqa": [{"video_id": "00000001", "anser": "yes", **MUSIC_AVQA}],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@given(data=st.data())
+def test_question_files(folder, layout, data):
+    (folder / "videos").mkdir(exist_ok=True)
+    (folder / "youtube_mapping.txt").write_text("abc_1_9 vid7")
+    content = data.draw(tables(LAYOUTS[layout]))
     with suppress(InputError):
         dataset = load_dataset(str(saved(folder / "questions.json", content)))
         assert len({question.id for question in dataset.questions}) == len(dataset.questions) > 0

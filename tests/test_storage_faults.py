@@ -1,0 +1,180 @@
+"""A full disk, a damaged store, names that point elsewhere, and a hub that is down."""
+
+import json
+import shutil
+import socket
+import sqlite3
+from contextlib import closing
+
+import pytest
+from support.capped import capped
+from support.made_up import question_rows, write_json, write_predictions
+from support.stand_in_hub import stand_in_hub
+from support.suite import DEMO_VIDEOS, SUITE, command, python, suite
+
+MODEL = """
+import zlib
+
+class Model:
+    hears = False
+
+    def answer(self, clip, prompts):
+        return [("Yes" if zlib.crc32(prompt.text.encode()) % 2 else "No") + ", it is" * 40 for prompt in prompts]
+"""
+OPTIONS = ["--av-model=mine=python:mine:Model", "--av-revision=1", "--av-limit=20", "--av-devices=cpu"]
+QUESTIONS = 100
+BASELINE = "baselines/demo/mine/greedy.json"
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    (folder / "mine.py").write_text(MODEL)
+    finished = suite(folder, *OPTIONS, "--av-update")
+    assert finished.status == 0 and len(finished.answers()) == QUESTIONS, finished.output
+    return folder, finished.results["runs"]
+
+
+@pytest.fixture
+def project(unbroken, tmp_path):
+    return shutil.copytree(unbroken[0], tmp_path / "project")
+
+
+def query(project, statement):
+    with closing(sqlite3.connect(project / "cache" / "store.sqlite")) as database, database:
+        return database.execute(statement).fetchall()
+
+
+def assert_one_error(finished, *words):
+    assert finished.status != 0 and all(word in finished.output for word in words), finished.output
+    assert "Traceback" not in finished.output and "INTERNALERROR" not in finished.output
+
+
+def test_a_disk_that_fills_under_the_store_keeps_the_answers_so_far(unbroken, project):
+    room = (project / "cache" / "store.sqlite").stat().st_size * 2 // 3
+    shutil.rmtree(project / "cache")
+    before = (project / BASELINE).read_bytes()
+    assert_one_error(suite(project, *OPTIONS, "--av-update", **capped(project, FSIZE=room)), "store.sqlite", "full")
+    assert query(project, "PRAGMA integrity_check") == [("ok",)] and (project / BASELINE).read_bytes() == before
+    [(kept,)] = query(project, "SELECT count(*) FROM entries WHERE key LIKE 'answer:%'")
+    again = suite(project, *OPTIONS, "--av-exact")
+    assert 0 < kept < QUESTIONS and (again.status, again.results["work"]["cached"]) == (0, kept)
+    assert again.results["runs"] == unbroken[1]
+
+
+@pytest.mark.parametrize(("option", "name"), [("--av-update", BASELINE), ("--av-json=old.json", "old.json")])
+def test_a_disk_that_fills_under_a_baseline_or_results_leaves_the_old_file(unbroken, project, option, name):
+    shutil.copy(project / "results.json", project / "old.json")
+    query(project, "UPDATE entries SET written = 0")  # so that noting their use meets the full disk too
+    before = (project / name).read_bytes()
+    finished = python(
+        project, *SUITE, *OPTIONS, "--rootdir=.", "--av-cache=cache", option, **capped(project, FSIZE=4000)
+    )
+    assert_one_error(finished, f"{name}: could not be written")
+    assert (project / name).read_bytes() == before and not list(project.rglob("*.tmp"))
+    again = suite(project, *OPTIONS, "--av-exact")
+    assert (again.status, again.results["work"]["answered"], again.results["runs"]) == (0, 0, unbroken[1])
+
+
+def test_altered_answers_are_made_again(unbroken, project):
+    altering = "UPDATE entries SET value = replace(value, 'Yes,', 'No,') WHERE value LIKE '%Yes,%' RETURNING key"
+    altered = query(project, altering)
+    again = suite(project, *OPTIONS, "--av-exact")
+    assert altered and (again.status, again.results["work"]["answered"]) == (0, len(altered))
+    assert again.results["runs"] == unbroken[1]
+
+
+def test_a_truncated_store_is_one_error_and_its_advice_works(unbroken, project):
+    store = project / "cache" / "store.sqlite"
+    store.write_bytes(cut := store.read_bytes()[:20_000])
+    assert_one_error(suite(project, *OPTIONS), str(store), "move it away")
+    assert_one_error(command(project, "cache", "--cache=cache", "--prune", "--all"), "move it away")
+    assert store.read_bytes() == cut
+    store.rename(project / "damaged")
+    assert suite(project, *OPTIONS).results["runs"] == unbroken[1]
+
+
+def files_under(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts}
+
+
+def test_no_name_leads_a_write_out_of_its_folder(tmp_path):
+    project = tmp_path / "a" / "b" / "c" / "project"
+    (project / "videos").mkdir(parents=True)
+    shutil.copy(min(DEMO_VIDEOS.iterdir()), project.parent / "x.mp4")
+    rows = [row | {"video_id": "../../x", "task": "../../task"} for row in question_rows(1)]
+    write_json(project / "q.json", rows)
+    write_predictions(project / "answers.json", rows)
+    (project / "mine.py").write_text(MODEL)
+    names = ["..", "~", "\N{CJK UNIFIED IDEOGRAPH-6A21}" * 80]
+    models = ["--av-model=.=python:mine:Model", *(f"--av-model={name}=predictions:answers.json" for name in names)]
+    before = files_under(tmp_path)
+    finished = suite(project, *models, "--av-data=..=q.json", "--av-update", "--av-artifacts=artifacts")
+    assert finished.status == 0, finished.output
+    after = files_under(tmp_path)
+    made = {path.relative_to(project) for path in after.keys() - before.keys()}
+    assert before.items() <= after.items()
+    assert {path.parts[0] for path in made} <= {"baselines", "cache", "artifacts", "results.json"}
+    assert [len(path.parts) for path in made if path.parts[0] == "baselines"] == [4] * 4
+
+
+LOCATE = """
+import sys
+from avconflict.harness.checkpoints import find_checkpoint
+from avconflict.harness.errors import InputError
+
+for source in sys.argv[1:]:
+    try:
+        print(source, "holds", (find_checkpoint(source).base.folder() / "model.safetensors").read_text())
+    except InputError as error:
+        print("error:", error)
+"""
+
+
+@pytest.fixture
+def hub():
+    files = {"config.json": json.dumps({"model_type": "mini"}).encode(), "model.safetensors": b"first"}
+    with stand_in_hub(files | {"weights.bin": b"a pickle"}) as hub:
+        yield hub
+
+
+def locate(folder, url, *sources, offline="0"):
+    settings = {"HF_HUB_OFFLINE": offline, "HF_HUB_ETAG_TIMEOUT": "1", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+    settings |= {"HF_ENDPOINT": url, "HF_HOME": str(folder), "HF_HUB_CACHE": str(folder), "no_proxy": "127.0.0.1"}
+    finished = python(folder, "-c", LOCATE, *sources, **settings)
+    assert finished.status == 0, finished.output
+    return finished.output
+
+
+def test_a_branch_is_followed_while_the_hub_is_up_and_a_commit_needs_no_hub(hub, tmp_path):
+    pinned = f"lab/model@{hub.commit}"
+    output = locate(tmp_path, hub.url, "lab/absent", "lab/model")
+    assert "error: lab/absent" in output and "404" in output and "lab/model holds first" in output
+    hub.files["model.safetensors"] = b"second"
+    assert "lab/model holds second" in locate(tmp_path, hub.url, "lab/model")
+    assert not any("weights.bin" in path for path in hub.paths)
+    hub.paths.clear()
+    assert "holds first" in locate(tmp_path, hub.url, pinned)
+    output = locate(tmp_path, hub.url, "lab/model", "lab/other", offline="1")
+    assert "holds second" in output and "HF_HUB_OFFLINE is set" in output and not hub.paths
+
+
+@pytest.mark.parametrize("state", ["hanging", "failing", "a login page", "refusing"])
+def test_when_the_hub_is_down_it_is_tried_once_and_whole_copies_are_used(hub, tmp_path, state):
+    locate(tmp_path, hub.url, "lab/model", "lab/partial")
+    next(tmp_path.glob("*partial/snapshots/*/model.safetensors")).unlink()
+    hub.state, hub.paths = state, []
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}" if state == "refusing" else hub.url
+        output = locate(tmp_path, url, "lab/model", "lab/partial", "lab/other")
+    assert "lab/model holds first" in output and "note: the hub cannot be reached" in output
+    errors = [line for line in output.splitlines() if line.startswith("error:")]
+    assert len(errors) == 2 and all("cannot be reached" in line and "no whole copy" in line for line in errors)
+    assert sum("/api/models/" in path for path in hub.paths) == (state != "refusing")
+
+
+def test_a_hub_that_falls_silent_half_way_is_given_up_on(hub, tmp_path):
+    hub.state = "hanging on listings"
+    output = locate(tmp_path, hub.url, "lab/model")
+    assert "error: lab/model" in output and "timed out" in output
