@@ -114,7 +114,7 @@ class _Process:
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # What a model prints must not mix with the driver's output, which may be JSON.
                 pass_fds=[their_end.fileno()],
-                start_new_session=True,  # The driver takes Ctrl-C, and stops us.
+                process_group=0,  # The driver takes Ctrl-C, and stops us.
             )
         scratch = Path(tempfile.gettempdir(), _scratch_prefix(os.getpid(), self._process.pid))
         self._keeper = subprocess.Popen(
@@ -122,7 +122,7 @@ class _Process:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,
+            process_group=0,
         )
         self._pending: dict[int, Future[Any]] = {}
         self._tickets = itertools.count()
@@ -205,6 +205,7 @@ def unpack(reply: bytes) -> Any:
 
 def serve(descriptor: int) -> None:
     del sys.argv[1:]
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # To a terminal we are a background job, which it may stop on output.
     pipe = Connection(descriptor)
     # Held open by a process that a model starts, the pipe would hide our death.
     os.set_inheritable(descriptor, False)

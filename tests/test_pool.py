@@ -1,11 +1,15 @@
+from concurrent.futures import Future
+
 import psutil
 import pytest
-from support.replica_tasks import double, where
+from support.live_run import wait_until
+from support.replica_tasks import crash_with_a_child, double, unpicklable, where
 
 from avconflict.harness import devices
 from avconflict.harness.devices import Placement, place_replicas
 from avconflict.harness.errors import InputError
 from avconflict.harness.pool import Pool
+from avconflict.harness.replicas import ReplicaLeft
 
 CPU = Placement(("cpu",), 1)
 
@@ -22,6 +26,62 @@ def test_only_the_task_that_kills_its_replica_fails(poison, cause, depth):
     (death,) = [result for task, result in results if task == [poison]]
     assert cause in str(death)
     assert sorted(number for task, result in results if task != [poison] for number in result) == [2, 4, 6, 8, 10]
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_replicas_children_neither_hide_its_death_nor_outlive_it(tmp_path):
+    with Pool([CPU]) as pool:
+        [(_, death)] = pool.run(crash_with_a_child, [tmp_path / "pids"], lambda task: [task])
+    assert "exit status 3" in str(death)
+    first, second = map(int, (tmp_path / "pids").read_text().split())
+    wait_until(lambda: not is_running(first) and not is_running(second), 30)
+
+
+def test_a_result_that_cannot_be_sent_is_an_error():
+    with Pool([CPU]) as pool, pytest.raises(RuntimeError, match="pickle"):
+        list(pool.run(unpicklable, [0], singly))
+
+
+class Scripted:
+    """A provider of one replica, which finishes each task at once with `outcome(task)`."""
+
+    kind, libraries = "cpu", None
+
+    def __init__(self, outcome):
+        self.outcome = outcome
+
+    def replicas(self):
+        return [self]
+
+    def submit(self, function, task):
+        future, outcome = Future(), self.outcome(task)
+        future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
+        return future
+
+
+def test_a_task_stays_whole_when_its_machine_leaves():
+    outcomes = iter([ReplicaLeft(), ReplicaLeft(), "done"])
+    assert list(Pool(Scripted(lambda task: next(outcomes))).run(None, [[1, 2]], singly)) == [([1, 2], "done")]
+
+
+def test_a_task_that_takes_every_machine_down_fails_in_the_end():
+    left = ReplicaLeft()
+    provider = Scripted(lambda task: left if 2 in task else "done")
+    assert list(Pool(provider).run(None, [[1, 2]], singly)) == [([1], "done"), ([2], left)]
+
+
+def test_results_that_came_with_an_error_are_given_before_it():
+    provider = Scripted(lambda task: task or InputError("no"))
+    results = Pool(provider).run(None, range(20), singly, depth=20)
+    assert sorted(next(results)[1] for _ in range(19)) == list(range(1, 20))
+    with pytest.raises(InputError):
+        next(results)
 
 
 def test_every_replica_gets_work_and_none_outlives_the_pool():

@@ -18,3 +18,30 @@ def double(numbers, placement):
 def where(_, placement):
     time.sleep(0.05)
     return os.getpid(), os.environ["OMP_NUM_THREADS"]
+
+
+def read(path, placement):
+    return path.read_text()
+
+
+def variable(name, placement):
+    return os.environ.get(name)
+
+
+def unpicklable(_, placement):
+    return lambda: None
+
+
+def crash_with_a_child(file, placement):
+    """The child is a fork, as a data loader's are, so it starts with all our descriptors."""
+    if not (child := os.fork()):
+        time.sleep(600)
+    with file.open("a") as pids:
+        print(child, file=pids)
+    os._exit(3)
+
+
+def place_when_released(release, placement):
+    while not os.path.exists(release):  # noqa: PTH110 (a Path would be compared between the machines)
+        time.sleep(0.01)
+    return os.getpid()

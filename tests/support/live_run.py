@@ -1,0 +1,107 @@
+"""A run of the suite that a test can watch and break while it is going."""
+
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+from support.suite import SUITE
+
+TESTS = Path(__file__).parents[1]
+STEPPING_MODEL = ["--av-model=stepping=python:support.stepping_model:Model", "--av-revision=1"]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def processes_in(folder):
+    """Found by their working folder, since an orphan is nobody's child."""
+    return [process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] == str(folder)]
+
+
+def replicas_in(folder):
+    found = []
+    for process in processes_in(folder):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if "harness.replicas" in " ".join(process.cmdline()) else []
+    return found
+
+
+def kill(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def stored_answers(cache):
+    """Also checks that the store is sound."""
+    if not (cache / "store.sqlite").exists():
+        return {}
+    with closing(sqlite3.connect(cache / "store.sqlite", timeout=60)) as database:
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'entries'").fetchone():
+            return {}
+        return dict(database.execute("SELECT key, value FROM entries WHERE key LIKE 'answer:%'"))
+
+
+class LiveRun:
+    """Leads a process group, as a shell's job does. It writes a baseline, results and a store inside `folder`."""
+
+    def __init__(self, folder, *options, hold_at="", **env):
+        self.folder = folder
+        folder.mkdir(exist_ok=True)
+        for name in ("steps", "held", "go", "results.json"):
+            (folder / name).unlink(missing_ok=True)
+        (folder / "hold_at").write_text(hold_at)
+        own = [f"--rootdir={folder}", "--av-json=results.json", "--av-cache=cache", "--av-update", "-k", "test_bias"]
+        with (folder / "output").open("w") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, *SUITE, "-p", "support.stepping", *own, *options],
+                cwd=folder,
+                env=os.environ | {"PYTHONPATH": str(TESTS), "TMPDIR": str(folder)} | env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                process_group=0,
+            )
+        if hold_at:
+            self.wait_for((folder / "held").exists)
+
+    @property
+    def output(self):
+        return (self.folder / "output").read_text()
+
+    @property
+    def steps(self):
+        return (self.folder / "steps").read_text().split()
+
+    @property
+    def results(self):
+        return json.loads((self.folder / "results.json").read_text())
+
+    def wait_for(self, condition):
+        wait_until(lambda: self.process.poll() is not None or condition())
+        assert condition(), self.output
+
+    def go_on(self):
+        (self.folder / "go").touch()
+
+    def status(self):
+        """Waits until it has ended, and left no process behind."""
+        status = self.process.wait(300)
+        wait_until(lambda: not processes_in(self.folder), 30)
+        return status
+
+    def passed(self):
+        assert self.status() == 0, self.output
+        return self
