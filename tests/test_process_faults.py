@@ -69,8 +69,13 @@ def kill_at(folder, options, victim, moment, unbroken):
 
 @pytest.mark.parametrize(("seed", "victim", "step"), [(seed, *row) for seed, row in enumerate(KILLS)])
 def test_a_kill_at_any_moment_changes_no_result(folder, unbroken, seed, victim, step):
-    moment = f"{step}-{random.Random(seed).randint(1, unbroken.steps.count(step))}"
-    kill_at(folder, QUICK, victim, moment, unbroken)
+    steps = unbroken.steps
+    if victim == "replica":  # It lives from the first step that it takes to the commit of its last answers.
+        start, end = steps.index("load"), len(steps) - steps[::-1].index("insert") + 1
+    else:
+        start, end = 0, len(steps)
+    count = random.Random(seed).randint(steps[:start].count(step) + 1, steps[:end].count(step))
+    kill_at(folder, QUICK, victim, f"{step}-{count}", unbroken)
 
 
 @pytest.fixture(scope="module")
