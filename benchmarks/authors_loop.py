@@ -27,7 +27,7 @@ def authors_loop(family: VideoLlama2, questions: Questions) -> list[list[int]]:
         senses = family.senses(Clip(path), Inputs(), None)
         features = {"video": run_whole_tower(family, senses.pop("video").read())}
         features |= {name: sense.encode(sense.read()) for name, sense in senses.items()}
-        output = family.model(inputs_embeds=_embeds(family, features, prompt), use_cache=True)
+        output = family.model(inputs_embeds=prompt_embeds(family, features, prompt), use_cache=True)
         tokens = [int(output.logits[0, -1].argmax())]
         while tokens[-1] not in family.end_tokens and len(tokens) < prompt.max_new_tokens:
             last = torch.tensor([tokens[-1:]], device=family.device)
@@ -44,7 +44,7 @@ def stock_generate(family: ProjectedFamily, questions: Questions, variant: Path 
     answers = []
     for path, prompt in questions:
         senses = family.senses(Clip(path), Inputs(), variant)
-        embeds = _embeds(family, {name: sense.encode(sense.read()) for name, sense in senses.items()}, prompt)
+        embeds = prompt_embeds(family, {name: sense.encode(sense.read()) for name, sense in senses.items()}, prompt)
         tokens = cast(Any, family.model).generate(
             inputs_embeds=embeds,
             attention_mask=embeds.new_ones(embeds.shape[:2], dtype=torch.long),
@@ -63,6 +63,6 @@ def run_whole_tower(family: VideoLlama2, pixels: Tensor) -> Tensor:
     return layers[tower.depth][:, -(tower.side**2) :]
 
 
-def _embeds(family: ProjectedFamily, features: Mapping[str, Tensor], prompt: Prompt) -> Tensor:
+def prompt_embeds(family: ProjectedFamily, features: Mapping[str, Tensor], prompt: Prompt) -> Tensor:
     ids = family.question_ids(prompt.text, Inputs())
     return torch.cat([family.prefix(features, Inputs()).embeds, family.text(ids, range(len(ids))).embeds])[None]

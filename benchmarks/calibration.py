@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from avhbench_shape import avhbench_like_rows
 
-from avconflict.harness.datasets import questions_from
+from avconflict.harness.formats.plain import questions_from
 from avconflict.harness.gate import Gate
 from avconflict.harness.items import Item
 from avconflict.harness.metrics import Estimate, score, score_gaps

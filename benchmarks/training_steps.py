@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Sequence
+from unittest.mock import patch
 
 import torch
 from measure import scratch_clips, timed
-from torch.nn.functional import cross_entropy
+from torch import Tensor
 
 from avconflict.harness.checkpoints import find_checkpoint
 from avconflict.harness.media.clip import Clip
@@ -15,27 +16,35 @@ from avconflict.models.loading import load_family
 from avconflict.models.projected import ProjectedFamily
 from avconflict.training import stages, trainable
 from avconflict.training.loop import Trainer
-from avconflict.training.loss import answer_ids, question_ids
+from avconflict.training.loss import answer_ids, question_ids, summed_loss
 from avconflict.training.schedule import Draw
 
 STEPS = 6
 
 
+def plain_logits(family: ProjectedFamily, draws: Sequence[Draw], *_: object) -> list[tuple[Tensor, Tensor]]:
+    """Decodes, encodes and runs each question separately, with the stock attention."""
+    answers = []
+    with patch.object(family.stack.config, "_attn_implementation_internal", "sdpa"):
+        for sample, _ in draws:
+            for exchange in sample.exchanges:
+                with torch.no_grad():
+                    senses = family.senses(Clip(sample.picture.path), Inputs(), None)
+                    features = {name: sense.encode(sense.read()) for name, sense in senses.items()}
+                answer = answer_ids(family, exchange)
+                ids = question_ids(family, exchange) + answer[:-1]
+                embeds = torch.cat([family.prefix(features, Inputs()).embeds, family.text(ids, range(len(ids))).embeds])
+                logits = family.model(inputs_embeds=embeds[None], logits_to_keep=len(answer), use_cache=False).logits
+                answers.append((logits[0], torch.tensor(answer)))
+    return answers
+
+
 def plain_step(family: ProjectedFamily, batch: Sequence[Draw], optimizer: torch.optim.Optimizer) -> float:
-    """Decodes, encodes and runs each question separately."""
     total, count = 0.0, sum(len(sample.exchanges) for sample, _ in batch)
-    for sample, _ in batch:
-        for exchange in sample.exchanges:
-            with torch.no_grad():
-                senses = family.senses(Clip(sample.picture.path), Inputs(), None)
-                features = {name: sense.encode(sense.read()) for name, sense in senses.items()}
-            answer = answer_ids(family, exchange)
-            ids = question_ids(family, exchange) + answer[:-1]
-            embeds = torch.cat([family.prefix(features, Inputs()).embeds, family.text(ids, range(len(ids))).embeds])
-            logits = family.model(inputs_embeds=embeds[None], logits_to_keep=len(answer), use_cache=False).logits[0]
-            loss = cross_entropy(logits, torch.tensor(answer)) / count
-            loss.backward()
-            total += loss.item()
+    for draw in batch:
+        loss = summed_loss(plain_logits(family, [draw])) / count
+        loss.backward()
+        total += loss.item()
     optimizer.step()
     optimizer.zero_grad()
     return total

@@ -1,8 +1,8 @@
 """Writes the benchmark model: a seeded VideoLLaMA2.1-AV that spends its FLOPs as the 7B does, at a hundredth the cost.
 
-    python benchmarks/videollama2_model.py FOLDER
+    python benchmarks/videollama2_model.py FOLDER [--full]
 
-It answers Yes or No and then stops. Its answers mean nothing.
+With --full it is the 7B's size, 17 GB. It answers Yes or No and then stops. Its answers mean nothing.
 """
 
 import json
@@ -10,6 +10,7 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,19 +29,39 @@ from avconflict.models.videollama2.vision import VisionTower
 
 ORACLE = Path(__file__).parents[1] / "tests" / "data" / "oracle"
 
+
+@dataclass(frozen=True)
+class Sizes:
+    language: dict[str, Any]
+    vision: dict[str, Any]
+    beats: BeatsSizes
+    shard: str
+
+
+def _language(width: int, inner: int, heads: int, key_heads: int, head_size: int, words: int) -> dict[str, Any]:
+    return {
+        "hidden_size": width,
+        "intermediate_size": inner,
+        "num_attention_heads": heads,
+        "num_key_value_heads": key_heads,
+        "head_dim": head_size,
+        "vocab_size": words,
+    }
+
+
+def _vision(width: int, inner: int, heads: int) -> dict[str, Any]:
+    return {"hidden_size": width, "intermediate_size": inner, "num_attention_heads": heads, "num_hidden_layers": 27}
+
+
+FULL = Sizes(_language(3584, 18944, 28, 4, 128, 152064), _vision(1152, 4304, 16), BeatsSizes(), "5GB")
 # Attention's cost falls with the width, and that of linear layers with its square. So to keep its share, attention
 # is one narrow head. The vision tower keeps its 27 layers, so that skipping the last saves no more than it really does.
-WIDTH, VISION_WIDTH = 384, 64
-LANGUAGE: dict[str, Any] = {
-    "hidden_size": WIDTH,
-    "intermediate_size": 2016,
-    "num_attention_heads": 1,
-    "num_key_value_heads": 1,
-    "head_dim": 32,
-    "vocab_size": 14336,
-}
-VISION = {"hidden_size": VISION_WIDTH, "intermediate_size": 416, "num_attention_heads": 1, "num_hidden_layers": 27}
-BEATS = BeatsSizes(patch_width=64, width=64, inner=256, heads=1, layers=5)
+SMALL = Sizes(
+    _language(384, 2016, 1, 1, 32, 14336),
+    _vision(64, 416, 1),
+    BeatsSizes(patch_width=64, width=64, inner=256, heads=1, layers=5),
+    "50MB",
+)
 
 FRAMES, PATCHES, VIDEO_TOKENS, AUDIO_TOKENS = 8, 729, 676, 1496
 POSITIONS = 2186 + 20
@@ -59,25 +80,31 @@ USES: dict[str, tuple[str, int, float]] = {
 NOT_PER_ROW = (".se.", "predictor", "relative_attention_bias")
 
 
-def write_model(folder: Path) -> dict[str, Sequence[int]]:
-    """Returns the shape of each tensor."""
+def empty_model(folder: Path, sizes: Sizes) -> dict[str, Tensor]:
+    """Writes all but the weights, and returns the tensors without their values."""
     transformers.logging.set_verbosity_error()
+    width, vision_width = sizes.language["hidden_size"], sizes.vision["hidden_size"]
     shutil.copytree(ORACLE / "manifest", folder, ignore=shutil.ignore_patterns("tensors.json"))
-    _amend(folder / "config.json", LANGUAGE | {"mm_hidden_size": VISION_WIDTH})
-    _amend(folder / "config.json", {"mm_hidden_size_a": BEATS.width, "hidden_size_a": WIDTH})
-    _amend(folder / "siglip" / "config.json", {"vision_config": VISION | {"image_size": 384, "patch_size": 14}})
+    _amend(folder / "config.json", sizes.language | {"mm_hidden_size": vision_width})
+    _amend(folder / "config.json", {"mm_hidden_size_a": sizes.beats.width, "hidden_size_a": width})
+    _amend(folder / "siglip" / "config.json", {"vision_config": sizes.vision | {"image_size": 384, "patch_size": 14}})
     with torch.device("meta"):
         parts = {
-            "": Qwen2ForCausalLM(Qwen2Config(**LANGUAGE, num_hidden_layers=28)),
+            "": Qwen2ForCausalLM(Qwen2Config(**sizes.language, num_hidden_layers=28)),
             weights.VISION: VisionTower(folder / "siglip", -2).model,
-            weights.VIDEO_PROJECTOR: StcConnector(VISION_WIDTH, WIDTH, padding=0),
-            weights.BEATS: Beats(BEATS),
-            weights.AUDIO_PROJECTOR: mlp(BEATS.width, WIDTH),
+            weights.VIDEO_PROJECTOR: StcConnector(vision_width, width, padding=0),
+            weights.BEATS: Beats(sizes.beats),
+            weights.AUDIO_PROJECTOR: mlp(sizes.beats.width, width),
         }
-    random = torch.Generator().manual_seed(0)
-    tensors = {name: _draw(name, empty.shape, random) for name, empty in weights.named_tensors(parts).items()}
+    return weights.named_tensors(parts)
+
+
+def write_model(folder: Path, sizes: Sizes = SMALL, device: str = "cpu") -> dict[str, Sequence[int]]:
+    """Returns the shape of each tensor. The weights are drawn on `device`."""
+    random = torch.Generator(device).manual_seed(0)
+    tensors = {name: _draw(name, empty.shape, random).cpu() for name, empty in empty_model(folder, sizes).items()}
     _answer_yes_or_no(tensors, Qwen2Tokenizer.from_pretrained(folder))
-    save_torch_state_dict(tensors, folder, max_shard_size="50MB")
+    save_torch_state_dict(tensors, folder, max_shard_size=sizes.shard)
     save_torch_state_dict(weights.under("model.vision_tower.vision_tower.", tensors), folder / "siglip")
     return {name: tensor.shape for name, tensor in tensors.items()}
 
@@ -100,10 +127,10 @@ def _amend(path: Path, changes: Mapping[str, Any]) -> None:
 
 
 def _draw(name: str, shape: torch.Size, random: torch.Generator) -> Tensor:
-    noise = torch.randn(shape, generator=random)
+    noise = torch.randn(shape, generator=random, device=random.device)
     if len(shape) == 1:
         return (name.endswith("weight") + 0.02 * noise).bfloat16()
-    return (noise / math.sqrt(math.prod(shape[1:]))).bfloat16()
+    return noise.div_(math.sqrt(math.prod(shape[1:]))).bfloat16()
 
 
 def _answer_yes_or_no(tensors: dict[str, Tensor], tokenizer: Qwen2Tokenizer) -> None:
@@ -122,8 +149,9 @@ def _answer_yes_or_no(tensors: dict[str, Tensor], tokenizer: Qwen2Tokenizer) -> 
     head[tokenizer.eos_token_id, 0] = 1
 
 
-def main(folder: Path) -> None:
-    real, ours = flops(json.loads((ORACLE / "real_shapes.json").read_text())), flops(write_model(folder))
+def main(folder: Path, full: bool = False, device: str = "cpu") -> None:
+    shapes = write_model(folder, FULL if full else SMALL, device)
+    real, ours = flops(json.loads((ORACLE / "real_shapes.json").read_text())), flops(shapes)
     rows = [[part, f"{real[part] / real.total():.1%}", f"{ours[part] / ours.total():.1%}"] for part in real]
     rows.append(["GFLOP a question", f"{real.total() / 1e9:,.0f}", f"{ours.total() / 1e9:,.0f}"])
     print(tabulate(rows, ["", "7B", "benchmark model"], colalign=["left", "right", "right"]))

@@ -1,0 +1,150 @@
+"""The jobs that run a model. Each takes an empty folder and a size, and starts from an empty store."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+import numpy as np
+from avhbench_shape import CLIPS, avhbench_like_rows
+from long_clips import write_long_clips
+from processes import Contest, Measured, command, python, suite
+
+from avconflict.harness.settings import OPEN_TOKENS, Prompting
+
+MINI = "mini-actc"
+# Neither the demo's nor the training clips'.
+SCENE_SEED = 4
+OPEN_QUESTIONS = ("What makes the sound?", "What can be seen?", "What colour is the background?")
+GPU_SAMPLE = 200
+
+
+def write_scenes(folder: Path, count: int) -> list[dict]:
+    """Clips that share no picture, in `videos/`. Returns their rows."""
+    from avconflict.training.scenes.dataset import write_dataset
+
+    write_dataset(folder, scenes_per_class=-(-count // 6), seed=SCENE_SEED, conflicts=False)
+    kept = sorted(path.stem for path in (folder / "videos").iterdir())[:count]
+    return [row for row in read(folder / "questions.json") if row["video_id"] in kept]
+
+
+def read(path: Path):
+    return json.loads(path.read_text())
+
+
+def write(path: Path, content: object) -> None:
+    path.write_text(json.dumps(content))
+
+
+def conflict(folder: Path, clips: int) -> Contest:
+    videos = sorted({row["video_id"] for row in write_scenes(folder, clips)})
+    rows = [row | {"video_id": videos[int(row["video_id"])]} for row in avhbench_like_rows(clips, seed=1)]
+    return _answer_both_ways(folder, "conflict", rows, MINI)
+
+
+def captions(folder: Path, clips: int) -> Contest:
+    rows = [row for row in write_scenes(folder, clips) if row["task"] == "AV Captioning"]
+    return _answer_both_ways(folder, "captions", rows, MINI)
+
+
+def qa(folder: Path, clips: int) -> Contest:
+    videos = {row["video_id"] for row in write_scenes(folder, clips)}
+    rows = [{"video_id": video, "text": text, "label": "dog"} for video in videos for text in OPEN_QUESTIONS]
+    return _answer_both_ways(folder, "qa", rows, MINI)
+
+
+def videollama2(folder: Path, clips: int) -> Contest:
+    return _answer_both_ways(folder, "conflict", _seeded(folder, clips), "./model", loop="authors")
+
+
+def decoding(folder: Path, clips: int) -> Contest:
+    options = ["--av-decoder=avcd:alpha=0.5,beta=0.2"]
+    return _answer_both_ways(folder, "decoding", _seeded(folder, clips), "./model", options, loop="avcd")
+
+
+def full_size(folder: Path, clips: int = CLIPS, device: str = "cuda:0", shape: str = "--full") -> Contest:
+    """In bfloat16 on a GPU. The loop takes a sample of the questions, and its time is scaled up."""
+    write(folder / "questions.json", _seeded(folder, clips, shape, f"--device={device}"))
+    ours, items = _ours(folder, "conflict", "./model", [f"--av-devices={device}"])
+    sample = Random(0).sample(items, min(GPU_SAMPLE, len(items)))
+    naive, found = _naive(folder, "conflict", sample, "answer", "./model", "--loop=authors", f"--device={device}")
+    naive = replace(naive, seconds=naive.seconds + found["loop_seconds"] * (len(items) / len(sample) - 1))
+    answers = [item["answer"] for item in sample]
+    differing = sum(mine != theirs for mine, theirs in zip(answers, found["answers"], strict=True))
+    size = f"{len(items):,} questions on {clips:,} clips; {differing} of {len(sample)} sampled answers differ"
+    # Half precision flips near-ties, and these weights put every answer near one.
+    return Contest(size, ours, naive, answers, found["answers"], lambda *_: differing <= 0.1 * len(sample))
+
+
+def mechanism(folder: Path, questions: int) -> Contest:
+    """The exact audit of two layers. We also run a random ablation of each head, which the naive side does not."""
+    write(folder / "questions.json", write_scenes(folder, questions))
+    options = "-k", "heads", f"--av-questions={questions}", "--av-layers=22-23", "--av-screen=0"
+    ours = suite(folder, "mechanism", "--av-data=questions.json", f"--av-model={MINI}", "--av-update", *options)
+    (audit,) = read(folder / "results.json")["analyses"]
+    from avconflict.harness.datasets import load_dataset
+
+    items = [vars(own) for own in load_dataset(str(folder / "questions.json")).questions if own.id in audit["items"]]
+    naive, pushes = _naive(folder, "conflict", items, "audit", MINI, 22, 23)
+    signs = np.array([1 if item["label"] == "Yes" else -1 for item in items])
+    theirs = [float(np.mean(signs * own)) for own in pushes.values()]
+    mine = [audit["metrics"][head]["logit_delta"]["value"] for head in pushes]
+    return Contest(f"{len(pushes)} heads, {len(items)} questions", ours, naive, mine, theirs, _close)
+
+
+def ask(folder: Path, questions: int) -> Contest:
+    write_scenes(folder, 1)
+    clip = min((folder / "videos").iterdir())
+    texts = [f"{row['text']} Answer yes or no." for row in avhbench_like_rows(60, seed=2)]
+    texts = list(dict.fromkeys(texts))[:questions]
+    ours = command(folder, "ask", MINI, clip, *texts, "--cache=cache", "--json")
+    write(folder / "asked.json", [(str(clip), text, OPEN_TOKENS) for text in texts])
+    naive = python(folder, "-m", "naive_models", "answer", MINI)
+    answers = [row["answer"] for row in json.loads(ours.output.splitlines()[-1])]
+    return Contest(f"{len(texts)} questions, 1 clip", ours, naive, answers, read(folder / "naive.json")["answers"])
+
+
+def train(folder: Path, steps: int) -> Contest:
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    write(folder / "questions.json", write_scenes(folder, 12))
+    options = "--data=questions.json", "--out=ours", f"--steps={steps}", "--validation-share=0", "--cache=cache"
+    ours, naive = command(folder, "train", "actc", *options), python(folder, "-m", "naive_models", "train", steps)
+    mine, theirs = (
+        [event.value for event in EventAccumulator(str(folder / side / "logs")).Reload().Scalars("loss")]
+        for side in ("ours", "naive")
+    )
+    return Contest(f"{steps} steps of 4 clips, of 12", ours, naive, mine, theirs, _close)
+
+
+def _close(ours: object, naive: object) -> bool:
+    return np.allclose(ours, naive, rtol=0, atol=1e-3)
+
+
+def _seeded(folder: Path, clips: int, *options: str) -> list[dict]:
+    write_long_clips(folder / "videos", clips)
+    python(folder, "-m", "videollama2_model", "model", *options)
+    return avhbench_like_rows(clips, seed=1)
+
+
+def _answer_both_ways(
+    folder: Path, name: str, rows: list[dict], model: str, options: Sequence[str] = (), loop: str = "generate"
+) -> Contest:
+    write(folder / "questions.json", rows)
+    ours, items = _ours(folder, name, model, options)
+    naive, found = _naive(folder, name, items, "answer", model, f"--loop={loop}")
+    size = f"{len(items):,} questions on {len({item['video'] for item in items}):,} clips"
+    return Contest(size, ours, naive, [item["answer"] for item in items], found["answers"])
+
+
+def _ours(folder: Path, name: str, model: str, options: Sequence[str]) -> tuple[Measured, list[dict]]:
+    measured = suite(folder, name, "--av-data=questions.json", f"--av-model={model}", "--av-update", *options)
+    return measured, list(read(folder / "results.json")["runs"][-1]["items"].values())
+
+
+def _naive(folder: Path, name: str, items: list[dict], *arguments: object) -> tuple[Measured, dict]:
+    prompts = [Prompting().prompt(i["text"], yes_no=i["label"] in ("Yes", "No"), brief=name == "qa") for i in items]
+    asked = [(f"videos/{i['video']}.mp4", own.text, own.max_new_tokens) for i, own in zip(items, prompts, strict=True)]
+    write(folder / "asked.json", asked)
+    return python(folder, "-m", "naive_models", *arguments), read(folder / "naive.json")
