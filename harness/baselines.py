@@ -85,7 +85,7 @@ def _update(new: Result, folders: Sequence[Path]) -> str:
             return f"kept {path}, which is fuller and has the same answers"
         raise InputError(
             f"{path} was left as it is: it holds {len(old.items):,} questions, and this narrowed run would "
-            f"replace them with {len(new.items):,}.\nRun --av-update without -k or --av-limit."
+            f"replace them with {len(new.items):,}.\nUpdate without -k, --av-limit or a smaller --av-questions."
         )
     write_baseline(paths[0], new)
     return f"wrote {paths[0]}" + ("" if changed is None else f" ({changed:,} answers changed)")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from avconflict.harness.files import digest
 
+MAX_BYTES = 4 * 2**30
+
 
 @dataclass(frozen=True)
 class ClipFiles:

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import digest
+from avconflict.harness.files import digest, user_path
 from avconflict.harness.formats import activitynet_qa, cmm, msvd_qa, music_avqa, plain
-from avconflict.harness.formats.layout import VIDEO_SUFFIXES, Layout, find_clip, one_file, padded_ids  # noqa: F401
-from avconflict.harness.formats.plain import LABEL, TEXT, VIDEO, questions_from  # noqa: F401
+from avconflict.harness.formats.layout import Layout, one_file, padded_ids
 from avconflict.harness.questions import CAPTION_TASK, CAPTIONS, QA, YES_NO, Kind, Question, by_slice, of_kind
 from avconflict.harness.rows import Row, read_rows
 
@@ -74,12 +73,9 @@ class Dataset:
             self._files[video] = self.locate(self.videos, video)
         return self._files[video]
 
-    def clip_path(self, video: str) -> Path:
-        return self.clip_files(video).paths[0]
-
 
 def load_dataset(source: str, name: str | None = None, videos: Path | None = None, limit: int | None = None) -> Dataset:
-    path = DEMO_FILE if source == DEMO else Path(source).expanduser()
+    path = DEMO_FILE if source == DEMO else user_path(source)
     rows = read_rows(path, plain.COLUMNS, *(benchmark.COLUMNS for benchmark in BENCHMARKS))
     benchmark = next((benchmark for benchmark in BENCHMARKS if benchmark.recognises(rows[0], path)), None)
     layout = benchmark.convert(rows, path) if benchmark else Layout(rows)
@@ -106,7 +102,7 @@ def _default_folder(path: Path, layout: Layout) -> Path:
     """One of the layout's, or the file's own if the first clip's path starts there."""
     folders = [path.parent / name for name in layout.folders]
     usual = next(filter(Path.is_dir, folders), folders[0])
-    first = layout.rows[0].required(VIDEO)
+    first = layout.rows[0].required(plain.VIDEO)
     found = (folder for folder in (usual, path.parent) if os.path.isfile(layout.locate(folder, first).paths[0]))  # noqa: PTH113
     return next(found, usual)
 
@@ -115,7 +111,7 @@ def _with_leading_zeros(rows: list[Row], videos: Path) -> list[Row]:
     padded = padded_ids(videos)
 
     def restored(row: Row) -> Row:
-        ids = {names[0]: row.optional(names) for names in (VIDEO, plain.TWIN)}
+        ids = {names[0]: row.optional(names) for names in (plain.VIDEO, plain.TWIN)}
         return row.replacing(**{column: padded[video] for column, video in ids.items() if video in padded})
 
     return list(map(restored, rows)) if padded else rows

@@ -33,7 +33,7 @@ VALUES = {
     "screen": ("N", "Mechanism: ablate only the N heads that gradients rank first. Default: all, but 18 for built-ins"),
     "intervene-layers": ("FIRST-LAST", "Mechanism: where to steer and damp. Default: as 20-24 is of 28"),
     "strengths": ("LIST", "Mechanism: how hard to steer, each way, and to damp. Default: 0.5,1"),
-    "artifacts": ("DIR", "Write the figures, and any fitted interventions, here"),
+    "artifacts": ("DIR", "Write the figures, the tables as LaTeX and CSV, and any fitted interventions here"),
 }
 SWITCHES = {
     "update": "Write the baselines from this run",

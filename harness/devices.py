@@ -87,6 +87,6 @@ def _device(name: str) -> str:
     if name == "cpu" or (name == "mps" and has_mps()):
         return name
     index = "0" if name == "cuda" else name.removeprefix("cuda:")
-    if index.isdecimal() and int(index) < cuda_count():
-        return f"cuda:{int(index)}"
+    if index.isdecimal() and float(index) < cuda_count():
+        return f"cuda:{float(index):.0f}"
     raise InputError(f"no device {name!r} here: {cuda_count()} CUDA devices are visible, numbered from 0")

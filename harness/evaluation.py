@@ -1,7 +1,7 @@
 """From what the selected tests need, to scored runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -72,9 +72,8 @@ def _infer(needs: Sequence[Need], options: Options) -> tuple[list[Run], Work]:
         runs = []
         for need, by_id in zip(needs, asks, strict=True):
             checkpoint = checkpoints[need.model.source]
-            provenance = answerer.provenance(checkpoint, need.decoder) | asdict(options.prompting)
-            if need.kind != QA:
-                del provenance["qa_suffix"]
+            provenance = answerer.provenance(checkpoint, need.decoder)
+            provenance = provenance | options.prompting.provenance(brief=need.kind == QA)
             notes = _clip_notes(checkpoint, {ask.files for ask in by_id.values()}, answerer)
             runs.append(build_run(need, {key: next(replies) for key in by_id}, provenance, notes))
     return runs, answerer.work

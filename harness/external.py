@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import entry_points
 from itertools import pairwise
@@ -86,7 +86,8 @@ def parse_external(source: str, folder: Path, serving: Serving) -> External | No
 def parse_judge(text: str, serving: Serving) -> External:
     if not text.startswith(f"{ENDPOINT}:"):
         raise InputError("a judge is given as openai:MODEL@URL, as in openai:my-judge@http://localhost:8000/v1")
-    return External(ENDPOINT, *_parse_endpoint(text.partition(":")[2], JUDGE_KEY_VARIABLE), Path(), serving)
+    name, target = _parse_endpoint(text.partition(":")[2], JUDGE_KEY_VARIABLE)
+    return External(ENDPOINT, name, target, Path(), serving)
 
 
 def _parse_worker(command: str) -> tuple[str, tuple[str, ...]]:
@@ -123,7 +124,11 @@ def _parse_python(target: str) -> tuple[str, tuple[str, ...]]:
     return target.replace(":", "."), (target,)
 
 
-_PARSERS = {WORKER: _parse_worker, ENDPOINT: _parse_endpoint, PYTHON: _parse_python}
+_PARSERS: dict[str, Callable[[str], tuple[str, tuple[str, ...]]]] = {
+    WORKER: _parse_worker,
+    ENDPOINT: _parse_endpoint,
+    PYTHON: _parse_python,
+}
 
 
 def refuse_ignored_settings(

@@ -12,7 +12,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from avconflict.harness.checkpoints import Base, Checkpoint
-from avconflict.harness.clip_files import ClipFiles
+from avconflict.harness.clip_files import MAX_BYTES, ClipFiles
 from avconflict.harness.decoders import Decoder
 from avconflict.harness.descriptions import Description, describe
 from avconflict.harness.devices import choose_dtype
@@ -65,13 +65,13 @@ class Inference:
         needs_sound: dict[ClipFiles, bool] = defaultdict(bool)
         for checkpoint, clip in uses:
             needs_sound[clip] |= self.hears(checkpoint) and not self._inputs.mute
-        self.digests |= self._store.file_digests({path for clip in needs_sound for path in clip.paths})
+        self.digests |= self._store.file_digests({path for clip in needs_sound for path in clip.paths}, MAX_BYTES)
         self.clips |= check_media(needs_sound, self.digests, self._store, self._pool)
 
     def files_of(self, path: Path) -> ClipFiles:
         """A file as a clip: its sound alone, if it has no video track."""
         whole = ClipFiles.of(path)
-        self.digests |= self._store.file_digests([path])
+        self.digests |= self._store.file_digests([path], MAX_BYTES)
         found = inspect_media([whole], self.digests, self._store, self._pool)[whole]
         return ClipFiles(None, path) if isinstance(found, CheckedClip) and found.picture is None else whole
 
@@ -143,6 +143,8 @@ class Inference:
                 except Timeout:
                     print("Waiting for another run of the same model", file=sys.stderr, flush=True)
                     held.enter_context(lock.acquire())
+                except OSError as error:
+                    raise InputError(f"{lock.lock_file}: cannot be written: {error.strerror}") from None
             yield
 
     def _refuse_changed(self, paths: Iterable[Path]) -> None:

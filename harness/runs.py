@@ -30,6 +30,13 @@ class Run(BaseModel):
             return items
         return {key: item | {"id": key} if isinstance(item, dict) else item for key, item in items.items()}
 
+    @field_validator("provenance")
+    @classmethod
+    def _check_sizes(cls, provenance: dict[str, Any]) -> dict[str, Any]:
+        if not all(isinstance(provenance.get(name, 0), int) for name in ("yes_no_questions", "rows")):
+            raise ValueError("the numbers of questions must be whole numbers")
+        return provenance
+
     @property
     def key(self) -> tuple[str, str, str]:
         return self.dataset, self.model, run_name(self.kind, self.decoder)

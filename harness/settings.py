@@ -47,6 +47,9 @@ class Prompting:
         if self.max_new_tokens is not None and self.max_new_tokens < 1:
             raise InputError(f"the token limit must be at least 1, not {self.max_new_tokens}")
 
+    def provenance(self, *, brief: bool = False) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if brief or name != "qa_suffix"}
+
     def prompt(self, question: str, *, yes_no: bool, brief: bool = False) -> Prompt:
         """`brief` is for an open question whose answer is to be matched."""
         # Ini files and shells drop the leading space, and some question files already end in the suffix.

@@ -8,8 +8,8 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
@@ -86,8 +86,9 @@ class Store:
                     settled.add(path)
         known = self.get(keys.values())
         changed = [path for path, key in keys.items() if key not in known]
-        with ThreadPoolExecutor(core_count()) as threads:
-            fresh = dict(zip(changed, threads.map(_hash_file, changed), strict=True))
+        # Unlike an executor, this pool does not wait for a 16 GB file's hash after Ctrl-C.
+        with ThreadPool(core_count()) as threads:
+            fresh = dict(zip(changed, threads.map(_hash_file, changed, chunksize=1), strict=True))
         with _if_writable():
             self.put({keys[path]: value for path, value in fresh.items() if value and path in settled})
         return {path: value for path, key in keys.items() if (value := known.get(key) or fresh[path])}

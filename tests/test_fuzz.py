@@ -208,7 +208,7 @@ def test_decoders(text):
 
 
 @given(phrases("cpu", "cuda", "cuda:", "mps", ",", "+", *NUMBERS))
-@example(TOO_LONG_FOR_INT).xfail(raises=ValueError)
+@example(TOO_LONG_FOR_INT)
 def test_devices(text):
     with suppress(InputError):
         assert len({placement.kind for placement in place_replicas(text)}) == 1
@@ -288,8 +288,8 @@ SETTINGS = st.tuples(st.sampled_from(list(Recipe.model_fields)), phrases(*NUMBER
 
 
 @given(st.lists(SETTINGS.map(" = ".join), max_size=3).map("\n".join))
-@example("seed = " + "[" * 5000).xfail(raises=RecursionError)
-@example("seed = " + TOO_LONG_FOR_INT).xfail(raises=ValueError)
+@example("seed = " + "[" * 5000)
+@example("seed = " + TOO_LONG_FOR_INT)
 def test_recipes(folder, text):
     path = saved(folder / "recipe.toml", text.encode(errors="surrogatepass"))
     with suppress(InputError):

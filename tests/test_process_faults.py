@@ -117,7 +117,6 @@ def test_ctrl_c_during_model_work(folder, unbroken, xdist):
     assert_resumes(run, unbroken)
 
 
-@pytest.mark.xfail(strict=True, reason="Store.file_digests waits for the files that are being hashed")
 @with_and_without_xdist
 def test_ctrl_c_during_hashing(folder, tmp_path, xdist):
     weights = tmp_path / "weights"

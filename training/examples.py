@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from avconflict.harness.datasets import LABEL, TEXT, VIDEO, find_clip, questions_from
 from avconflict.harness.errors import InputError, first_few
 from avconflict.harness.files import digest
+from avconflict.harness.formats.layout import find_clip
+from avconflict.harness.formats.plain import COLUMNS, VIDEO, questions_from
 from avconflict.harness.reading import NO, YES
 from avconflict.harness.rows import Row, read_rows
 
@@ -49,7 +50,7 @@ class Sample:
 
 
 def read_clips(data: Path, videos: Path | None, sources: Path | None) -> list[TrainingClip]:
-    rows = read_rows(data, [VIDEO, TEXT, LABEL])
+    rows = read_rows(data, COLUMNS)
     exchanges: dict[str, list[Exchange]] = defaultdict(list)
     if "conversations" in rows[0].cells:
         for row in rows:

@@ -77,3 +77,5 @@ def _read(source: str) -> dict[str, Any]:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{path}: the TOML is nested too deeply, or holds too long a number") from None

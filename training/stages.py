@@ -10,9 +10,10 @@ import torch
 from accelerate import Accelerator
 
 from avconflict.harness.checkpoints import Checkpoint, find_checkpoint
-from avconflict.harness.clip_files import ClipFiles
+from avconflict.harness.clip_files import MAX_BYTES, ClipFiles
 from avconflict.harness.devices import Placement, choose_dtype, core_count
 from avconflict.harness.errors import InputError
+from avconflict.harness.features_folder import using_features
 from avconflict.harness.files import digest
 from avconflict.harness.jobs import ENGINE_VERSION
 from avconflict.harness.media.check import check_media
@@ -80,20 +81,22 @@ def train(stage: Stage) -> TrainingRecord:
         raise InputError(f"{stage.model}: only mini and VideoLLaMA2 can be trained, not {start.base.family}")
     towers = [digests[path] for path in start.tower_files]
     versions = ENGINE_VERSION, version("torch"), version("transformers")
-    folder = cache_folder(stage.cache) / "features" / digest(towers, dtype, on_gpu, versions)[:16]
-    features = cache_features(family, [*training, *validation], record.fusion, folder, accelerator)
+    with using_features(cache_folder(stage.cache), digest(towers, dtype, on_gpu, versions)) as folder:
+        features = cache_features(family, [*training, *validation], record.fusion, folder, accelerator)
 
-    torch.manual_seed(recipe.seed)
-    family.use(start.variant)
-    trainable.start_connector(family, record.fusion)
-    adapter = None if stage.name == PROJECTORS else trainable.start_adapter(family, recipe, start.variant, stage.out)
-    if recipe.gradient_checkpointing:
-        trainable.checkpoint_gradients(family)
-    accelerator.init_trackers(LOGS, init_kwargs={"tensorboard": {"purge_step": resumed_at + 1}})
-    align_on = training if stage.sources and not start.variant else []
-    record.validation = Trainer(family, recipe, schedule, features, accelerator).fit(
-        stage.out, identity, align_on, validation
-    )
+        torch.manual_seed(recipe.seed)
+        family.use(start.variant)
+        trainable.start_connector(family, record.fusion)
+        adapter = (
+            None if stage.name == PROJECTORS else trainable.start_adapter(family, recipe, start.variant, stage.out)
+        )
+        if recipe.gradient_checkpointing:
+            trainable.checkpoint_gradients(family)
+        accelerator.init_trackers(LOGS, init_kwargs={"tensorboard": {"purge_step": resumed_at + 1}})
+        align_on = training if stage.sources and not start.variant else []
+        record.validation = Trainer(family, recipe, schedule, features, accelerator).fit(
+            stage.out, identity, align_on, validation
+        )
 
     if accelerator.is_main_process:
         trainable.save_connector(family, stage.out)
@@ -115,7 +118,7 @@ def _refuse_to_overwrite(out: Path) -> None:
 def _check_files(stage: Stage, start: Checkpoint, clips: list[TrainingClip]) -> dict[Path, str]:
     """Reports bad media before anything is loaded. Returns the digests of the clips and the model's files."""
     with open_store(cache_folder(stage.cache)) as store, Pool([Placement(("cpu",), core_count())]) as pool:
-        digests = store.file_digests([*start.files, *(clip.path for clip in clips)])
+        digests = store.file_digests(start.files) | store.file_digests((clip.path for clip in clips), MAX_BYTES)
         check_media({ClipFiles.of(clip.path): start.base.hears for clip in clips}, digests, store, pool)
     return digests
 

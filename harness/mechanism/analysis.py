@@ -74,7 +74,8 @@ class Drift:
                 f"{self.row}: newly calibrated, with {self.metric} {self.new.value:.3f}; the baseline screened it out"
             )
         new = "not measured" if self.new.value is None else f"{self.new.value:.3f}"
-        return f"{self.row}: {self.metric} {self.old.value:.3f} [{self.old.low:.3f}, {self.old.high:.3f}] -> {new}"
+        interval = "" if None in (self.old.low, self.old.high) else f" [{self.old.low:.3f}, {self.old.high:.3f}]"
+        return f"{self.row}: {self.metric} {self.old.value:.3f}{interval} -> {new}"
 
 
 def drifts(old: Analysis, new: Analysis, strictness: Strictness) -> list[Drift]:

@@ -41,12 +41,6 @@ def analyse(needs: Sequence[AnalysisNeed], options: Options) -> tuple[list[Outco
     ):
         for _, group in groupby(needs, lambda need: need.key[:2]):
             outcomes += _analyse_one_model(list(group), prober, options)
-    if options.artifacts:
-        from avconflict.harness.mechanism.figures import write_figures
-
-        analyses = [outcome for outcome in outcomes if isinstance(outcome, Analysis)]
-        for dataset, alike in groupby(analyses, lambda analysis: analysis.dataset):
-            write_figures(options.artifacts / file_name(dataset), list(alike))
     return outcomes, prober.work
 
 

@@ -139,10 +139,6 @@ def mechanism_plots(analyses: Sequence[Analysis]) -> Iterator[Plot]:
             yield Plot(f"{own}/patching", about, patching_figure(analysis))
 
 
-def write_figures(folder: Path, analyses: Sequence[Analysis]) -> None:
-    write_plots(folder, mechanism_plots(analyses))
-
-
 def write_plots(folder: Path, plots: Iterable[Plot]) -> None:
     for plot in plots:
         with replacing(folder / f"{plot.name}.png") as scratch:

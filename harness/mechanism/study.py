@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from avconflict.harness.mechanism.lens import add_lens, add_survival
 from avconflict.harness.mechanism.prober import Prober
 from avconflict.harness.mechanism.probes import Probe, ProbedClip, decode_array, encode_array
 from avconflict.harness.mechanism.settings import DEFAULT_SCREEN, ProbeSettings
-from avconflict.harness.questions import ALL, Question
+from avconflict.harness.questions import ALL, YES_NO, Question
 from avconflict.harness.settings import Inputs, Prompting
 from avconflict.harness.specs import ModelSpec, parse_model
 from avconflict.harness.store import cache_folder, open_store
@@ -241,7 +240,7 @@ class Study:
             "sample": digest([question.id for question in questions])[:16],
             "probe": settings,
             **self._prober.provenance(self._checkpoint, Decoder()),
-            **asdict(self._prompting),
+            **self._prompting.provenance(),
         }
         return Analysis(model=self._model.name, dataset=self._dataset.name, analysis=name, provenance=provenance)
 
@@ -261,7 +260,6 @@ def open_study(
 ) -> Iterator[Study]:
     """For notebooks. `settings` are those of ProbeSettings. The model stays loaded until the block ends."""
     dataset = load_dataset(str(data), videos=videos, limit=limit)
-    if ALL not in dataset.slices:
-        raise InputError(f"{dataset.path}: no question has the label Yes or No")
+    dataset.require(YES_NO)
     with open_store(cache_folder(cache)) as store, Prober(store, inputs or Inputs(), devices, dtype) as prober:
         yield Study(prober, parse_model(str(model)), dataset, ProbeSettings(**settings), Prompting())

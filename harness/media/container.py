@@ -8,9 +8,9 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
+from avconflict.harness.clip_files import MAX_BYTES
 from avconflict.harness.errors import InputError
 
-MAX_BYTES = 4 * 2**30
 MAX_SECONDS = 3600
 MAX_PIXELS = 8192 * 4320
 MAX_PACKETS = 2_000_000

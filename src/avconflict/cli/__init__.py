@@ -5,7 +5,10 @@ import sys
 import typer
 
 from avconflict.cli.ask import ask
+from avconflict.cli.cache import cache
+from avconflict.cli.data import data
 from avconflict.cli.diff import diff
+from avconflict.cli.report import report
 from avconflict.cli.train import train
 from avconflict.harness.errors import InputError
 
@@ -18,8 +21,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (ask, diff, train):
+for command in (ask, diff, report, train, cache):
     app.command()(command)
+app.add_typer(data, name="data")
 
 
 def main() -> None:
