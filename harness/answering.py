@@ -20,6 +20,8 @@ from avconflict.harness.replicas import ReplicaDied
 from avconflict.harness.settings import Prompt
 
 CLIPS_PER_JOB = 8
+# A clip decodes on one thread, and may take longer than a GPU needs for a whole job.
+JOBS_DECODED_AHEAD = 2
 # A job's clips are all in memory at once, and its answers are stored together.
 TWINS_PER_JOB = 32
 # A clip's questions share one attention mask, whose size is the square of their length.
@@ -105,8 +107,8 @@ class Answerer(Inference):
         """How many jobs a replica has in hand, and how many replicas are used, if not all."""
         if base.external and base.external.kind == ENDPOINT:
             return base.external.serving.requests_at_once, 1
-        # A second job in hand is decoded while the model runs. On a CPU it would only take the model's cores.
-        return 1 if base.external or self._kind == "cpu" else 2, None
+        # On a CPU, decoding ahead would only take the model's cores.
+        return 1 if base.external or self._kind == "cpu" else 1 + JOBS_DECODED_AHEAD, None
 
     def _keep(self, job: Job, replies: Mapping[str, Answer | Failure]) -> None:
         checkpoints = {request.checkpoint for clip in job.clips for request in clip.requests}

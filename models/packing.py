@@ -1,6 +1,6 @@
 """Lays clips and their questions out as one row."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -12,16 +12,23 @@ from avconflict.models.tokens import Tokens, join
 
 # Enough rows to keep matrix products at full speed; more would only cost memory.
 TOKENS_PER_BATCH = {"cpu": 2048, "mps": 4096, "cuda": 20480}
+# Of the clips whose answers advance together, and whose keys and values are therefore all held.
+TOKENS_IN_FLIGHT = {"cpu": 10240, "mps": 10240, "cuda": 20480}
 
 Part = TypeVar("Part")
 
 
-def batched(parts: Iterable[Part], length: Callable[[Part], int], device: torch.device) -> Iterator[list[Part]]:
-    """As many neighbours as fit one row, and always at least one."""
+def batched(
+    parts: Iterable[Part],
+    length: Callable[[Part], int],
+    device: torch.device,
+    limits: Mapping[str, int] = TOKENS_PER_BATCH,
+) -> Iterator[list[Part]]:
+    """As many neighbours as fit the device's limit, and always at least one."""
     batch: list[Part] = []
     total = 0
     for part in parts:
-        if batch and total + length(part) > TOKENS_PER_BATCH[device.type]:
+        if batch and total + length(part) > limits[device.type]:
             yield batch
             batch, total = [], 0
         batch.append(part)

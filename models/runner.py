@@ -6,7 +6,7 @@ import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -27,7 +27,7 @@ from avconflict.models.engine import Query, generate
 from avconflict.models.family import Family, Sense
 from avconflict.models.intervention import intervening
 from avconflict.models.loading import load_family
-from avconflict.models.packing import batched
+from avconflict.models.packing import TOKENS_IN_FLIGHT, batched
 from avconflict.models.tokens import Modality, Tokens
 
 OUT_OF_MEMORY = (
@@ -39,6 +39,8 @@ _loaded: dict[tuple[Base, str], Family] = {}
 _loading = threading.Lock()
 # Jobs decode side by side, but take turns at the model, always on one thread so that it keeps one team of workers.
 model_thread = ThreadPoolExecutor(1)
+# Shared by the jobs in hand, so that together they never use more threads than the replica has cores.
+_readers = cache(ThreadPoolExecutor)
 
 
 def loaded_family(base: Base, dtype: str, placement: Placement, work: Work) -> Family:
@@ -49,6 +51,9 @@ def loaded_family(base: Base, dtype: str, placement: Placement, work: Work) -> F
             gc.collect()
             _loaded[base, dtype] = load_family(base, dtype, placement.devices)
             work.model_loads += 1
+            if placement.kind == "cuda":
+                # The cores are for decoding, and each reader would start a team of threads for its small tensors.
+                torch.set_num_threads(1)
         return _loaded[base, dtype]
 
 
@@ -94,10 +99,11 @@ class RunningJob:
         self._encoder = Encoder(lambda name, sense: decoded[name, sense.key].result())
 
     def read(self) -> None:
-        with ThreadPoolExecutor(self._placement.threads) as threads:
-            self._views = [view for views in threads.map(self._open, self._job.clips) for view in views]
-            senses = {(name, sense.key): sense for view in self._views for name, sense in view.senses.items()}
-            self._decoded |= {(name, key): threads.submit(read, name, sense) for (name, key), sense in senses.items()}
+        threads = _readers(self._placement.threads)
+        self._views = [view for views in threads.map(self._open, self._job.clips) for view in views]
+        senses = {(name, sense.key): sense for view in self._views for name, sense in view.senses.items()}
+        self._decoded |= {(name, key): threads.submit(read, name, sense) for (name, key), sense in senses.items()}
+        wait(self._decoded.values())
 
     @torch.inference_mode()
     def answer(self) -> None:
@@ -106,7 +112,7 @@ class RunningJob:
             intervention = read_intervention(checkpoint.intervention).load() if checkpoint.intervention else None
             with intervening(self._family, intervention):
                 views = [view for view in self._views if view.checkpoint == checkpoint]
-                for batch in batched(self._prompt(views), _length, self._family.device):
+                for batch in batched(self._prompt(views), _length, self._family.device, TOKENS_IN_FLIGHT):
                     self._generate(batch)
         self._outcome.work.clips_encoded += len({view.files for view in self._views})
 
