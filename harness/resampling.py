@@ -12,9 +12,10 @@ SEED = 0
 RESAMPLES = 4000
 CONFIDENCE = 0.95
 _CLIPS_PER_BLOCK = 256
+_BLOCKS_KEPT = 16
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=_BLOCKS_KEPT)
 def _weights(block: int) -> Floats:
     return np.random.default_rng([SEED, block]).standard_exponential((_CLIPS_PER_BLOCK, RESAMPLES))
 
@@ -22,10 +23,18 @@ def _weights(block: int) -> Floats:
 def resample(per_clip: Floats) -> Floats:
     """[RESAMPLES, ...] totals of [clips, ...], each under a new random weighting of the clips (Bayesian bootstrap)."""
     flat = per_clip.reshape(len(per_clip), -1)
+    repeats = None
+    if len(flat) > _BLOCKS_KEPT * _CLIPS_PER_BLOCK:
+        # Many clips have the same counts, and k weights add up to one draw from Gamma(k).
+        flat, repeats = np.unique(flat, axis=0, return_counts=True)
     totals = np.zeros((flat.shape[1], RESAMPLES))
     for block, start in enumerate(range(0, len(flat), _CLIPS_PER_BLOCK)):
         clips = flat[start : start + _CLIPS_PER_BLOCK]
-        totals += clips.T @ _weights(block)[: len(clips)]
+        if repeats is None:
+            totals += clips.T @ _weights(block)[: len(clips)]
+        else:
+            shapes = repeats[start : start + _CLIPS_PER_BLOCK, None]
+            totals += clips.T @ np.random.default_rng([SEED, block]).standard_gamma(shapes, (len(clips), RESAMPLES))
     return totals.T.reshape(RESAMPLES, *per_clip.shape[1:])
 
 

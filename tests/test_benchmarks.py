@@ -20,6 +20,6 @@ def test_a_failed_command_or_differing_results_stop_the_benchmark(tmp_path):
             Contest("", measured, measured, *results)
 
 
-def test_a_warm_store_is_scored_as_the_naive_script_scores_its_answers(tmp_path):
-    contest = data_jobs.warm_store(tmp_path, 0.03)
+def test_predictions_are_scored_as_the_naive_script_scores_them(tmp_path):
+    contest = data_jobs.predictions(tmp_path, 0.2)
     assert contest.our_result == contest.naive_result and len(contest.our_result) == 4

@@ -9,7 +9,7 @@ from support.made_up import item
 
 from avconflict.harness.metrics import score, score_change, score_gaps
 from avconflict.harness.paired import Answers, PairedChange
-from avconflict.harness.resampling import holm, sign_flip_tails
+from avconflict.harness.resampling import holm, resample, sign_flip_tails
 
 
 def on_own_clips(*groups):
@@ -124,3 +124,10 @@ def test_sign_flips_of_single_answers_are_mcnemars_exact_test():
 
 def test_holm_by_hand():
     assert holm([0.04, 0.01, 0.03, 0.005, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.025, 0.6])
+
+
+def test_tens_of_thousands_of_clips_resample_with_the_variance_of_their_sum():
+    per_clip = np.random.default_rng(0).integers(0, [2, 600], (30_000, 2)).astype(float)
+    totals = resample(per_clip)
+    assert totals.mean(0) == pytest.approx(per_clip.sum(0), rel=1e-3)
+    assert np.cov(totals.T) == pytest.approx(per_clip.T @ per_clip, rel=0.1)
