@@ -14,6 +14,13 @@ def concatenate(streams: dict[Modality, Tensor]) -> list[Stretch]:
     return [(modality, stream.flatten(0, 1)) for modality, stream in streams.items()]
 
 
+def pool(tokens: Tensor, count: int) -> Tensor:
+    """The means of `count` even stretches of [tokens, width]."""
+    # MPS has this pooling only for sizes that divide.
+    source = tokens.cpu() if tokens.is_mps else tokens
+    return adaptive_avg_pool1d(source.T, count).T.to(tokens.device)
+
+
 def interleave(streams: dict[Modality, Tensor], time_embedding: Tensor, totals: dict[Modality, int]) -> list[Stretch]:
     """TATI: per time step, video tokens then audio tokens, with that step's embedding added to both.
 
@@ -26,8 +33,7 @@ def interleave(streams: dict[Modality, Tensor], time_embedding: Tensor, totals: 
             first = step * len(stream) // steps
             last = max(first + 1, (step + 1) * len(stream) // steps)
             count = max(1, (step + 1) * totals[modality] // steps - step * totals[modality] // steps)
-            pooled = adaptive_avg_pool1d(stream[first:last].flatten(0, 1).T, count).T
-            stretches.append((modality, pooled + embedding))
+            stretches.append((modality, pool(stream[first:last].flatten(0, 1), count) + embedding))
     return stretches
 
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from avconflict.harness.media.clip import SAMPLE_RATE, Clip
 from avconflict.harness.variants import Fusion
-from avconflict.models.fusion import Connector
+from avconflict.models.fusion import Connector, pool
 from avconflict.models.timeline import timed_frames, timed_sound
 from avconflict.models.tokens import Modality
 from avconflict.training.examples import TrainingClip
@@ -44,6 +44,30 @@ def test_paired_tati_has_one_token_per_sense_and_step_with_one_embedding_for_bot
 def test_full_tati_keeps_actcs_token_count():
     assert fused("full") == [(V, 101), (V, 103), (A, 110), (A, 120), (V, 205), (V, 207), (A, 230), (A, 240)]
     assert Counter(modality for modality, _ in fused("full", totals={V: 3, A: 7})) == {V: 3, A: 7}
+
+
+class LikeMps(torch.Tensor):
+    """Refuses what MPS refuses, until it is moved to the CPU."""
+
+    is_mps = True
+
+    def cpu(self):
+        return self.as_subclass(torch.Tensor)
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        if function is torch.adaptive_avg_pool1d and args[0].shape[-1] % args[1]:
+            raise RuntimeError("input sizes must be divisible by output sizes")
+        return super().__torch_function__(function, types, args, kwargs)
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, LikeMps])
+@pytest.mark.parametrize(("length", "count"), [(200, 16), (5, 16), (32, 16), (7, 1)])
+def test_pooling_and_its_gradient_are_torchs_own_whether_or_not_the_sizes_divide(kind, length, count):
+    tokens = torch.randn(length, 24, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    pooled, expected = pool(tokens.as_subclass(kind), count), torch.adaptive_avg_pool1d(tokens.T, count).T
+    assert torch.equal(pooled, expected)
+    assert torch.equal(*(torch.autograd.grad(result.square().sum(), tokens)[0] for result in (pooled, expected)))
 
 
 def test_a_dropped_modality_keeps_only_its_time():

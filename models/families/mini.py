@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool1d, gelu
+from torch.nn.functional import gelu
 from transformers import AutoModelForCausalLM, AutoTokenizer, Dinov2Model, WhisperFeatureExtractor, WhisperModel
 
 from avconflict.harness.checkpoints import Base
@@ -15,7 +15,7 @@ from avconflict.harness.media.clip import SAMPLE_RATE, Clip
 from avconflict.harness.settings import Inputs
 from avconflict.harness.variants import CONNECTOR_FILE, Fusion
 from avconflict.models.family import Sense
-from avconflict.models.fusion import Connector
+from avconflict.models.fusion import Connector, pool
 from avconflict.models.loading import load_pretrained
 from avconflict.models.projected import ProjectedFamily
 from avconflict.models.tensors import load_weights
@@ -90,7 +90,7 @@ class Mini(ProjectedFamily):
         """Each step's mean, and beside it the whole clip's statistics: a step may fall between two barks."""
         states = torch.cat([self._whisper_states(spectrogram) for spectrogram in spectrograms]).float()
         whole = torch.cat([states.mean(0), states.std(0), states.amax(0)])
-        return torch.cat([adaptive_avg_pool1d(states.T, STEPS).T, whole.expand(STEPS, -1)], dim=-1)
+        return torch.cat([pool(states, STEPS), whole.expand(STEPS, -1)], dim=-1)
 
     def _whisper_states(self, spectrogram: Tensor) -> Tensor:
         # The encoder's own forward insists on 30 s, which would be mostly padding.
