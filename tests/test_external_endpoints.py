@@ -1,18 +1,25 @@
 import json
 import os
 
+import av
+import numpy as np
 import pytest
 from support.external import CLIPS, MEDIA, ask
-from support.stand_in_server import serving
+from support.stand_in_server import StandIn, serving
 from support.suite import command
 
 from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.errors import InputError
-from avconflict.harness.external import Serving
-from avconflict.harness.settings import Inputs
+from avconflict.harness.external import Serving, parse_judge
+from avconflict.harness.jobs import Failure
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.open_answers.judging import Submission
+from avconflict.harness.questions import CAPTIONS
+from avconflict.harness.settings import Inputs, Prompt
 from avconflict.harness.specs import parse_model
 from avconflict.models.external.endpoint import Endpoint
-from avconflict.models.external.interface import ModelUnusable
+from avconflict.models.external.interface import ClipFailed, ModelUnusable
+from avconflict.models.external.judge import verdict
 
 
 @pytest.fixture(autouse=True)
@@ -91,6 +98,92 @@ def test_a_deaf_server_is_refused_unless_muted(deafness):
 def test_a_server_that_ignores_the_frame_count_is_refused():
     with serving(takes_frames=False) as server, pytest.raises(ModelUnusable, match="ignores the frame count"):
         connect(server, frames=4)
+
+
+@pytest.mark.parametrize(("group", "most"), [(1, 32), (2, 32), (4, 32), (2, 4), (1, 64)])
+def test_a_frame_count_above_the_servers_limit_is_refused(group, most):
+    with serving(frames_per_group=group, most_frames=most) as server:
+        for frames in (1, most - 1, most):
+            connect(server, frames=frames)
+        for frames in (most + 1, 2 * most):
+            with pytest.raises(ModelUnusable, match=f"fewer than {frames} frames.*--media-io-kwargs"):
+                connect(server, frames=frames)
+
+
+def with_tones(path, *tracks):
+    """A video whose last track is its default: one second at half of full scale. Any others are silent."""
+    with av.open(MEDIA / "no_audio.mp4") as source, av.open(path, "w") as output:
+        picture = output.add_stream_from_template(source.streams.video[0])
+        streams = [output.add_stream(codec, rate=16_000, layout="stereo") for codec in tracks]
+        streams[-1].disposition = av.stream.Disposition.default.value
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = picture
+                output.mux(packet)
+        for stream in streams:
+            tone = np.sin(np.arange(16_000, dtype=np.float32) / 8) / 2 * (stream is streams[-1])
+            frame = av.AudioFrame.from_ndarray(np.stack([tone, tone]), format="fltp", layout="stereo")
+            frame.sample_rate, frame.pts = 16_000, 0
+            output.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
+@pytest.mark.parametrize("name", ["aac.mp4", "alac.mp4", "flac.mkv", "pcm_s16le.mov", "pcm_f32le.mkv", "aac+aac.mkv"])
+def test_a_server_hears_any_sound_at_its_true_level_and_length(name, tmp_path):
+    path = with_tones(tmp_path / name, *name.partition(".")[0].split("+"))
+    apart = [ClipFiles(picture, path) for picture in (MEDIA / "plain.mp4", MEDIA / "vp9_opus.webm", None)]
+    with serving() as server:
+        endpoint = connect(server)
+        for clip in [Clip(path), Clip(path, blank=True), *map(Clip, apart)]:
+            endpoint.answer(clip, [Prompt("What?", 8)])
+            sound, rate = server.heard[-1]
+            assert len(sound) / rate == pytest.approx(1, abs=0.13)  # AAC pads by up to two frames.
+            assert sound[2048:-2048].std() == pytest.approx(0.5 / 2**0.5, rel=0.02)
+
+
+class Scripted(StandIn):
+    """Gives these replies in turn. Like vLLM, it refuses a token limit that its context cannot hold."""
+
+    def __init__(self, *replies, context=100_000):
+        super().__init__()
+        self.replies, self.context = list(replies), context
+
+    def reply(self, headers, body):
+        self.requests.append(body)
+        if body.get("max_completion_tokens", 0) > self.context:
+            return 400, {"error": {"message": "'max_completion_tokens' is too large"}}
+        return 200, self.replies.pop(0)
+
+
+def said(content, ending="stop"):
+    return {"choices": [{"message": {"content": content}, "finish_reason": ending}]}
+
+
+def judged(server):
+    return verdict(parse_judge(spec(server), Serving()), Submission(CAPTIONS, "Describe.", "A dog.", "A cat."))
+
+
+def test_a_judges_draft_in_a_reply_that_was_cut_off_is_no_verdict():
+    draft = said('<think>Perhaps {"correct": true, "score": 5}, but wait', "length")
+    final = said('{"correct": false, "score": 1}')
+    with serving(Scripted(draft, draft, draft, final)) as server:
+        assert "cut off" in judged(server).cause
+        assert judged(server) == {"judge_score": 1}
+    assert all(body["max_completion_tokens"] >= 4096 and "max_tokens" not in body for body in server.requests)
+    with serving(Scripted(final, context=2048)) as server:
+        assert judged(server) == {"judge_score": 1}
+
+
+def test_a_malformed_reply_is_a_failure_and_not_a_crash():
+    replies = [b"", b'{"choices": [{"mess', b"\xff", [], {"choices": []}, {"choices": [{}]}, {"choices": [None]}]
+    replies += [{"choices": [{"message": None}]}, said([{"type": "text", "text": "Yes"}]), said(1)]
+    with serving() as server:
+        endpoint = connect(server)
+        for reply in replies:
+            server.reply = Scripted(reply, reply).reply
+            with pytest.raises(ClipFailed, match="did not reply with a chat completion"):
+                endpoint.answer(Clip(CLIPS[0]), [Prompt("What?", 8)])
+            assert isinstance(judged(server), Failure)
 
 
 def test_a_wrong_path_is_one_error(tmp_path):

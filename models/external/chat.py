@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 import openai
-from openai.types.chat import ChatCompletion
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from avconflict.harness.external import External
 from avconflict.models.external.interface import ClipFailed, ModelUnusable
@@ -16,6 +16,22 @@ MAX_ERROR_LENGTH = 500
 
 class Refused(ClipFailed):
     """The server understood the request and will not serve it."""
+
+
+class _Message(BaseModel):
+    content: str | None = None
+
+
+class Completion(BaseModel):
+    """What we read of a reply. The client itself lets any shape through."""
+
+    message: _Message = Field(validation_alias=AliasPath("choices", 0, "message"))
+    finish_reason: str | None = Field(None, validation_alias=AliasPath("choices", 0, "finish_reason"))
+    prompt_tokens: int | None = Field(None, validation_alias=AliasPath("usage", "prompt_tokens"))
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self.finish_reason == "length"
 
 
 class Chat:
@@ -35,9 +51,9 @@ class Chat:
             timeout=openai.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS)),
         )
 
-    def complete(self, messages: list[Any], settings: dict[str, Any]) -> ChatCompletion:
+    def complete(self, messages: list[Any], settings: dict[str, Any]) -> Completion:
         try:
-            completion = self._client.chat.completions.create(
+            reply = self._client.chat.completions.with_raw_response.create(
                 model=self._served, messages=messages, extra_body=settings
             )
         except openai.AuthenticationError:
@@ -46,9 +62,10 @@ class Chat:
             raise Refused(self._explain(error)) from None
         except openai.APIError as error:
             raise ClipFailed(self._explain(error)) from None
-        if not getattr(completion, "choices", None):
-            raise ClipFailed(f"{self.url} did not reply with a chat completion")
-        return completion
+        try:
+            return Completion.model_validate_json(reply.content)
+        except ValidationError:
+            raise ClipFailed(f"{self.url} did not reply with a chat completion: {self.quote(reply.text)!r}") from None
 
     def quote(self, text: str) -> str:
         """A server may repeat the request, key and all."""

@@ -4,10 +4,9 @@ import base64
 import mimetypes
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
-
-from openai.types.chat import ChatCompletion
 
 from avconflict.harness.datasets import DEMO_FILE
 from avconflict.harness.external import KEY_VARIABLE, External
@@ -15,9 +14,9 @@ from avconflict.harness.jobs import Answer
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.replicas import scratch_folder
 from avconflict.harness.settings import Inputs, Prompt
-from avconflict.models.external.chat import Chat, Refused
+from avconflict.models.external.chat import Chat, Completion, Refused
 from avconflict.models.external.interface import ClipFailed, ModelUnusable
-from avconflict.models.external.media_files import video_file, wav_file
+from avconflict.models.external.media_files import black_video_file, float_wav_file, video_file
 
 # vLLM fills in whatever a request leaves out from the model's generation config.
 GREEDY = {"temperature": 0, "frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1.0}
@@ -26,7 +25,7 @@ SOUND_FLAGS = ("load_audio_from_video", "use_audio_in_video")
 # Asking for sound may add a start and an end marker even if none arrives.
 MARKER_TOKENS = 2
 TRIAL_PROMPT = Prompt("Is there a sound?", 1)
-TRIAL_FRAMES = (2, 8)
+TRIAL_FRAMES = range(2, 10)
 
 Media = list[dict[str, Any]]
 """The parts of a message that come before its text."""
@@ -50,26 +49,26 @@ class Endpoint:
         sound_in_video = self.hears and clip.has_picture and clip.has_sound
 
         def ask(prompt: Prompt) -> Answer:
-            choice = self._complete(media, prompt, sound_in_video, self._inputs.frames).choices[0]
-            if choice.message.content is None and choice.finish_reason != "length":
-                raise ClipFailed(f"{self._url} gave no text (finish reason: {choice.finish_reason})")
-            return Answer(choice.message.content or "", truncated=choice.finish_reason == "length")
+            reply = self._complete(media, prompt, sound_in_video, self._inputs.frames)
+            if reply.message.content is None and not reply.is_cut_off:
+                raise ClipFailed(f"{self._url} gave no text (finish reason: {reply.finish_reason})")
+            return Answer(reply.message.content or "", truncated=reply.is_cut_off)
 
         return list(self._senders.map(ask, prompts))
 
     def _media(self, clip: Clip, folder: Path) -> Media:
         if clip.has_picture:
-            return _video(video_file(clip, folder))
+            return _video(video_file(clip, folder, float_sound=True))
         if not (self.hears and clip.has_sound):
             return []
         if sign := self._sign_of_dropping_sound_files:
             raise ModelUnusable(f"the server does not hear a sound without a video: {sign}")
-        return _sound(wav_file(clip, folder))
+        return _sound(float_wav_file(clip, folder))
 
     @cached_property
     def _sign_of_dropping_sound_files(self) -> str | None:
         with scratch_folder() as folder:
-            sound = _sound(wav_file(_trial_clip(), folder))
+            sound = _sound(float_wav_file(_trial_clip(), folder))
         return self._sign_of_deafness(sound, False, self._count([], False, self._inputs.frames))
 
     def _try_out(self) -> bool:
@@ -77,8 +76,8 @@ class Endpoint:
         clip = _trial_clip()
         with scratch_folder() as folder:
             soundless = _video(video_file(clip, folder, drop_sound=True))
-        if self._inputs.frames and len({self._count(soundless, False, frames) for frames in TRIAL_FRAMES}) == 1:
-            raise ModelUnusable(f"{self._url} ignores the frame count; set it on the server instead")
+        if self._inputs.frames:
+            self._check_frame_count(self._inputs.frames)
         without = self._count(soundless, False, self._inputs.frames)
         sign = self._sign_of_deafness(_video(clip.path), True, without)
         if sign is None:
@@ -90,6 +89,22 @@ class Endpoint:
             )
         return False
 
+    def _check_frame_count(self, frames: int) -> None:
+        """vLLM lowers a count above its own limit without a word, so the last frames must add tokens."""
+        with scratch_folder() as folder:
+            video = _video(black_video_file(2 * max(frames, *TRIAL_FRAMES), folder))
+        counts = [self._count(video, False, few) for few in TRIAL_FRAMES]
+        groups = [len(list(equal)) for _, equal in groupby(counts)]
+        if len(groups) == 1:
+            raise ModelUnusable(f"{self._url} ignores the frame count; set it on the server instead")
+        # Many models take frames in groups, mostly pairs. The first and last groups seen may be partial.
+        fewer = frames - max(groups[1:-1], default=2)
+        if fewer >= TRIAL_FRAMES.start and self._count(video, False, fewer) == self._count(video, False, frames):
+            raise ModelUnusable(
+                f"{self._url} takes fewer than {frames} frames: they make as many prompt tokens as {fewer} do. "
+                f"""Ask for fewer, or start vLLM with --media-io-kwargs '{{"video": {{"num_frames": {frames}}}}}'"""
+            )
+
     def _sign_of_deafness(self, media: Media, sound_in_video: bool, without: int) -> str | None:
         try:
             with_sound = self._count(media, sound_in_video, self._inputs.frames)
@@ -100,12 +115,12 @@ class Endpoint:
         return f"a clip takes {with_sound:,} prompt tokens with its sound and {without:,} without"
 
     def _count(self, media: Media, sound: bool, frames: int | None) -> int:
-        usage = self._complete(media, TRIAL_PROMPT, sound, frames).usage
-        if not usage or not usage.prompt_tokens:
+        tokens = self._complete(media, TRIAL_PROMPT, sound, frames).prompt_tokens
+        if not tokens:
             raise ModelUnusable(f"{self._url} reports no prompt token counts, so what it takes in cannot be checked")
-        return usage.prompt_tokens
+        return tokens
 
-    def _complete(self, media: Media, prompt: Prompt, sound: bool, frames: int | None) -> ChatCompletion:
+    def _complete(self, media: Media, prompt: Prompt, sound: bool, frames: int | None) -> Completion:
         content = [*media, {"type": "text", "text": prompt.text}]
         messages: list[Any] = [{"role": "user", "content": content}]
         if self._inputs.system_prompt is not None:

@@ -13,7 +13,7 @@ from avconflict.harness.jobs import Failure
 from avconflict.harness.open_answers.judging import Scores, Submission
 from avconflict.harness.open_answers.metrics import JUDGE_TOP
 from avconflict.harness.questions import CAPTIONS
-from avconflict.models.external.chat import Chat
+from avconflict.models.external.chat import Chat, Completion, Refused
 from avconflict.models.external.interface import ClipFailed, ModelUnusable
 
 INSTRUCTIONS = (
@@ -25,6 +25,8 @@ INSTRUCTIONS = (
 CAPTION_CRITERION = "Grade how far the facts in the answer agree with the reference, and mark down what it invents."
 QA_CRITERION = "Grade whether the answer means the same as the reference."
 REMINDER = "Reply again, with only that JSON object."
+# Room for a judge that thinks aloud, and an end for one that loops.
+MAX_TOKENS = 8192
 _OBJECT = re.compile(r"\{[^{}]*\}")
 
 _chat = cache(Chat)
@@ -47,15 +49,26 @@ def verdict(judge: External, submission: Submission) -> Scores | Failure:
         with _connecting:
             chat = _chat(judge, JUDGE_KEY_VARIABLE)
         for _ in range(2):
-            reply = chat.complete(messages, {"temperature": 0}).choices[0].message.content or ""
-            if found := read_verdict(reply):
+            completion = _complete(chat, messages)
+            reply = completion.message.content or ""
+            # A verdict in a reply that was cut off is only a draft.
+            if not completion.is_cut_off and (found := read_verdict(reply)):
                 return {"judge_score": found.score} | ({} if is_caption else {"judge_accuracy": int(found.correct)})
             messages += [{"role": "assistant", "content": reply}, {"role": "user", "content": REMINDER}]
     except ModelUnusable as error:
         raise InputError(f"the judge {judge.name}: {error}") from None
     except ClipFailed as error:
         return Failure(str(error))
-    return Failure(f"its reply is not a verdict: {chat.quote(reply)!r}")
+    fault = "was cut off at the token limit" if completion.is_cut_off else "is not a verdict"
+    return Failure(f"its reply {fault}: {chat.quote(reply)!r}")
+
+
+def _complete(chat: Chat, messages: list[dict[str, str]]) -> Completion:
+    try:
+        return chat.complete(messages, {"temperature": 0, "max_completion_tokens": MAX_TOKENS})
+    except Refused:
+        # A server refuses a limit above its own, which then serves as well.
+        return chat.complete(messages, {"temperature": 0})
 
 
 def read_verdict(reply: str) -> _Verdict | None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import av
+import numpy as np
 
 
 @dataclass
@@ -19,12 +20,15 @@ class StandIn:
     flag: str | None = "load_audio_from_video"
     rejects_sound: bool = False
     takes_frames: bool = True
+    most_frames: int = 32
+    frames_per_group: int = 1
     takes_sound_files: bool = True
     key: str | None = None
     overloads: int = 0
     seconds: float = 0
     url: str = ""
     requests: list = field(default_factory=list)
+    heard: list = field(default_factory=list)
     headers: list = field(default_factory=list)
     most_at_once: int = 0
     at_once: int = 0
@@ -55,14 +59,29 @@ class StandIn:
             return 400, {"error": {"message": "no audio can be taken from this prompt"}}
         if "audio_url" in files and self.takes_sound_files:
             wants_sound, loud = True, senses(files["audio_url"])[1]
+        if wants_sound:
+            self.heard.append(waveform(files.get("audio_url") or files["video_url"]))
         frames = body.get("media_io_kwargs", {}).get("video", {}).get("num_frames", 32) if self.takes_frames else 32
+        frames = min(frames, self.most_frames, frame_count(files["video_url"]) if "video_url" in files else 0)
         is_greedy = body.get("temperature", 0.7) == 0 and body.get("repetition_penalty", 1.05) == 1
         answer = f"Yes bright={bright} loud={loud if wants_sound else None} frames={frames} greedy={is_greedy}"
         ending = "length" if body["max_tokens"] < 3 else "stop"
         return 200, {
             "choices": [{"index": 0, "message": {"role": "assistant", "content": answer}, "finish_reason": ending}],
-            "usage": {"prompt_tokens": 20 + 10 * frames + (100 if wants_sound else 0)},
+            "usage": {"prompt_tokens": 20 + 10 * -(-frames // self.frames_per_group) + (100 if wants_sound else 0)},
         }
+
+
+def waveform(file):
+    """As vLLM decodes with PyAV: the first track, at its own rate, with no scaling and no unpacking of channels."""
+    with av.open(io.BytesIO(file.getvalue())) as media:
+        rows = np.hstack([frame.to_ndarray() for frame in media.decode(audio=0)])
+        return rows.astype(np.float32).mean(0), media.streams.audio[0].rate
+
+
+def frame_count(file):
+    with av.open(io.BytesIO(file.getvalue())) as video:
+        return sum(bool(packet.size) for packet in video.demux(video=0))
 
 
 def senses(file):
@@ -82,7 +101,7 @@ def serving(stand_in=None, **behaviour):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             status, reply = stand_in.reply(self.headers, body) if self.path == "/v1/chat/completions" else (404, {})
-            content = json.dumps(reply).encode()
+            content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(content)))
