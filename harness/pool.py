@@ -18,6 +18,10 @@ MAX_DEPARTURES = 3
 POLL_SECONDS = 0.2
 
 
+class GivenUp(ReplicaDied):
+    """Replicas kept dying whatever their task, so this one was dropped."""
+
+
 class TakesTasks(Protocol):
     def submit(self, function: Callable[[Task, Placement], Result], task: Task) -> Future[Result]: ...
 
@@ -107,7 +111,7 @@ class Pool:
                     deaths_in_a_row += 1
                     if deaths_in_a_row >= MAX_DEATHS_IN_A_ROW:  # No single task is to blame.
                         while waiting:
-                            yield waiting.popleft().task, death
+                            yield waiting.popleft().task, GivenUp(*death.args)
                 else:
                     deaths_in_a_row = 0
                     yield attempt.task, result
@@ -119,7 +123,7 @@ def open_pool(devices: str | None, cluster: str | None) -> Pool:
     if not find_spec("distributed"):
         raise InputError("a cluster needs Dask, which comes with the `cluster` extra: pip install '.[cluster]'")
 
-    from avconflict.harness.cluster import Cluster
+    from avconflict.harness.cluster.provider import Cluster
 
     return Pool(Cluster(cluster, devices))
 

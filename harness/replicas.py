@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 import traceback
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -23,6 +24,8 @@ from avconflict.harness.devices import Placement
 from avconflict.harness.errors import InputError
 
 MEDIA_SECONDS = 300
+# Start times are worked out from the time of boot, which moves when the clock is set.
+CLOCK_SLACK_SECONDS = 5
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 # Not multiprocessing, which allows no children in a daemonic process such as a Dask worker.
 SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
@@ -106,16 +109,18 @@ def stop_replicas(replicas: Iterable[Replica]) -> None:
 class _Process:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.alive = True
+        self._mark = f"AVCONFLICT_REPLICA_{uuid.uuid4().hex}"
         self._pipe, their_end = Pipe()
         with their_end:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", SERVE, str(their_end.fileno()), *(str(Path(p).absolute()) for p in sys.path)],
-                env=environment,
+                env={**environment, self._mark: "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # What a model prints must not mix with the driver's output, which may be JSON.
                 pass_fds=[their_end.fileno()],
                 process_group=0,  # The driver takes Ctrl-C, and stops us.
             )
+        self._started = psutil.Process(self._process.pid).create_time()
         scratch = Path(tempfile.gettempdir(), _scratch_prefix(os.getpid(), self._process.pid))
         self._keeper = subprocess.Popen(
             [*KEEPER, str(self._process.pid), scratch],
@@ -159,6 +164,7 @@ class _Process:
                 except Exception as error:
                     future.set_exception(error)
         self._process.wait()
+        _kill_marked(self._mark, self._started)
         self._keeper.communicate(b"\n")
         with self._lock:
             self.alive = False
@@ -184,6 +190,15 @@ def _kill_with_children(pid: int) -> None:
                 if os.getpgid(process.pid) == process.pid:
                     os.killpg(process.pid, signal.SIGKILL)
                 process.kill()
+
+
+def _kill_marked(mark: str, started: float) -> None:
+    """A dead replica's helper in a session of its own can be told only by the variable that it inherited."""
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.create_time() >= started - CLOCK_SLACK_SECONDS and mark in process.environ():
+                _kill_with_children(pid)
 
 
 def packed(function: Callable[..., object], *arguments: object) -> bytes:

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import sys
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,12 +14,13 @@ from support.dask_cluster import DaskCluster
 from support.live_run import STEPPING_MODEL, TESTS, LiveRun, kill, processes_in, replicas_in, stored_answers, wait_until
 from support.replica_tasks import double, place_when_released, read, variable, where
 
-from avconflict.harness import cluster_host, devices
+from avconflict.harness import devices
 from avconflict.harness.checkpoints import Base, Checkpoint
-from avconflict.harness.cluster import share_out
-from avconflict.harness.cluster_files import Parcel
-from avconflict.harness.cluster_host import Offer
-from avconflict.harness.cluster_workers import RemoteWorker, in_background
+from avconflict.harness.cluster import host
+from avconflict.harness.cluster.files import Parcel
+from avconflict.harness.cluster.host import Offer
+from avconflict.harness.cluster.provider import share_out
+from avconflict.harness.cluster.workers import RemoteWorker, in_background
 from avconflict.harness.devices import Placement
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import KEY_VARIABLE
@@ -59,11 +61,11 @@ def shorten(cluster):
     """Sets one of the workers' times, for the length of a test."""
 
     def set_time(name, seconds):
-        cluster.client.run(setattr, cluster_host, name, seconds)
+        cluster.client.run(setattr, host, name, seconds)
 
     yield set_time
     for name in ("LEASE_SECONDS", "IDLE_SECONDS"):
-        set_time(name, getattr(cluster_host, name))
+        set_time(name, getattr(host, name))
 
 
 def test_two_workers_give_a_local_runs_answers_also_when_one_is_killed_half_way(cluster, tiny_mini, folder):
@@ -142,8 +144,28 @@ def test_devices_are_looked_for_on_the_workers(cluster):
         assert len(set(results(pool, where, *range(4)))) == 1  # The worker was given one core.
 
 
+def test_what_fails_inside_a_worker_is_named_and_not_taken_for_its_leaving(cluster, pool):
+    def fail(*arguments):
+        raise OSError(24, "Too many open files")
+
+    @contextmanager
+    def failing(owner, name, broken, cause):
+        cluster.client.run(setattr, owner, name, broken)
+        try:
+            with pytest.raises(InputError, match=f"the worker tcp.*{cause}"):
+                yield
+        finally:
+            cluster.client.run(setattr, owner, name, getattr(owner, name))
+
+    with failing(host, "library_versions", fail, "Too many open files"):
+        in_background(lambda: open_pool("cpu", cluster.address)).result(30)
+    with failing(sys, "executable", "/absent/python", "could not start a replica.*No such file"):
+        in_background(lambda: results(pool, double, [1])).result(30)
+    assert results(pool, double, [1]) == [[2]]
+
+
 def test_a_worker_with_other_source_code_is_refused(cluster, monkeypatch):
-    monkeypatch.setattr("avconflict.harness.cluster.source_digest", lambda: "another")
+    monkeypatch.setattr("avconflict.harness.cluster.provider.source_digest", lambda: "another")
     with pytest.raises(InputError, match="its avconflict is not the same"):
         open_pool("cpu", cluster.address)
 

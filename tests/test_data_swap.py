@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.capped import capped
 from support.suite import command, suite
 from support.toned_clips import MEDIA, damage_late, frames_of, sound_of, tone_of, write_clip
 
@@ -391,3 +392,11 @@ def test_real_clips_give_a_set_that_no_constant_or_wording_beats(public_data, tm
             assert all(row[key] == agreeing[row[f"{sense}_clip"]][key] for key in (sense, f"{sense}_class", "split"))
     for split in ("train", "test"):
         assert_balanced(rows(tmp_path / "out" / f"{split}.json"))
+
+
+def test_a_full_disk_is_an_error_and_no_fault_of_the_clips(tmp_path):
+    for name, tone in (("dog/a.mp4", 300), ("bell/a.mp4", 800)):
+        write_clip(tmp_path / "clips" / name, tone)
+    finished = command(tmp_path, "data", "swap", "clips", "--out=set", **capped(tmp_path, FSIZE=200))
+    assert finished.status == 2 and "could not be written: File too large" in finished.output, finished.output
+    assert "cannot be copied" not in finished.output and not (tmp_path / "set").exists()

@@ -3,13 +3,14 @@ from concurrent.futures import Future
 import psutil
 import pytest
 from support.live_run import wait_until
-from support.replica_tasks import crash_with_a_child, double, unpicklable, where
+from support.replica_tasks import crash_with_a_child, die_with_a_detached_helper, double, unpicklable, where
 
 from avconflict.harness import devices
+from avconflict.harness.data.cores import on_all_cores
 from avconflict.harness.devices import Placement, place_replicas
 from avconflict.harness.errors import InputError
 from avconflict.harness.pool import Pool
-from avconflict.harness.replicas import ReplicaLeft
+from avconflict.harness.replicas import ReplicaDied, ReplicaLeft
 
 CPU = Placement(("cpu",), 1)
 
@@ -43,6 +44,13 @@ def test_a_replicas_children_neither_hide_its_death_nor_outlive_it(tmp_path):
     wait_until(lambda: not is_running(first) and not is_running(second), 30)
 
 
+@pytest.mark.parametrize("how", ["crash", "hang"])
+def test_a_helper_in_a_session_of_its_own_does_not_outlive_its_replica(tmp_path, how):
+    with Pool([CPU]) as pool:
+        list(pool.run(die_with_a_detached_helper, [(tmp_path / "pids", how)], lambda task: []))
+    wait_until(lambda: not is_running(int((tmp_path / "pids").read_text())), 10)
+
+
 def test_a_result_that_cannot_be_sent_is_an_error():
     with Pool([CPU]) as pool, pytest.raises(RuntimeError, match="pickle"):
         list(pool.run(unpicklable, [0], singly))
@@ -74,6 +82,13 @@ def test_a_task_that_takes_every_machine_down_fails_in_the_end():
     left = ReplicaLeft()
     provider = Scripted(lambda task: left if 2 in task else "done")
     assert list(Pool(provider).run(None, [[1, 2]], singly)) == [([1], "done"), ([2], left)]
+
+
+def test_clips_that_were_never_tried_are_an_error_and_not_damaged_clips():
+    pool = Pool(Scripted(lambda clip: ReplicaDied("it crashed") if clip >= 10 else clip))
+    assert on_all_cores(pool, "Reading", int, [1, 10, 2]) == {1: 1, 10: "10: could not be read: it crashed", 2: 2}
+    with pytest.raises(InputError, match="6 clips in a row failed; on 15: it crashed"):
+        on_all_cores(pool, "Reading", int, range(20))
 
 
 def test_results_that_came_with_an_error_are_given_before_it():

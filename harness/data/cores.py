@@ -5,8 +5,9 @@ from functools import partial
 from typing import TypeVar
 
 from avconflict.harness.devices import Placement, core_count
+from avconflict.harness.errors import InputError
 from avconflict.harness.media.container import MediaError
-from avconflict.harness.pool import Pool
+from avconflict.harness.pool import MAX_DEATHS_IN_A_ROW, GivenUp, Pool
 from avconflict.harness.progress import progress_bar
 from avconflict.harness.replicas import MEDIA_SECONDS, ReplicaDied, time_limit
 
@@ -23,6 +24,9 @@ def on_all_cores(pool: Pool, label: str, work: Callable[[Job], Result], jobs: Se
     results: dict[Job, Result | str] = {}
     with progress_bar(label, len(jobs)) as advance:
         for job, result in pool.run(partial(_guarded, work), jobs, split=lambda job: [job]):
+            if isinstance(result, GivenUp):
+                last = next(reversed(results))
+                raise InputError(f"stopped after {MAX_DEATHS_IN_A_ROW} clips in a row failed; on {last}: {result}")
             results[job] = f"{job}: could not be read: {result}" if isinstance(result, ReplicaDied) else result
             advance(1)
     return {job: results[job] for job in jobs}
@@ -34,3 +38,5 @@ def _guarded(work: Callable[[Job], Result], job: Job, placement: Placement) -> R
             return work(job)
     except MediaError as error:
         return str(error)
+    except OSError as error:  # of the machine, such as a scratch folder that cannot be made
+        raise InputError(f"{error.filename or job}: {error.strerror}") from None

@@ -1,5 +1,6 @@
 """Writes one clip's picture with the sound of another, having first made sure that the picture survives copying."""
 
+import errno
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from avconflict.harness.data.contents import Contents, decode_whole, first_audible
 from avconflict.harness.data.muxing import mux_with_sound
+from avconflict.harness.errors import InputError
 from avconflict.harness.media.clip import SAMPLE_RATE, even_picks
 from avconflict.harness.media.container import MediaError, open_media, video_stream
 from avconflict.harness.media.decode import read_frames, read_sound
@@ -18,6 +20,7 @@ from avconflict.harness.replicas import scratch_folder
 BIT_RATE = 64_000
 FORMATS = {".mp4": "mp4", ".mkv": "matroska"}
 COMPARED_FRAMES = 8
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,8 @@ def _write(target: Path, picture: Path, first_pts: int, samples: NDArray[np.int1
             with av.open(f"file:{target}", "w", FORMATS[target.suffix], container_options=options) as output:
                 mux_with_sound(output, stream, np.float32(2**-15) * samples, SAMPLE_RATE, BIT_RATE, first_pts)
         except (av.FFmpegError, OSError, ValueError) as error:
+            if isinstance(error, av.FFmpegError | OSError) and error.errno in NO_ROOM:
+                raise InputError(f"{target}: could not be written: {error.strerror}") from None
             raise MediaError(f"{picture}: its copy could not be written ({error})") from error
 
 

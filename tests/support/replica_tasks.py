@@ -1,6 +1,7 @@
 """Functions for replicas to run, which must be importable there."""
 
 import os
+import subprocess
 import time
 
 from avconflict.harness.replicas import time_limit
@@ -45,3 +46,11 @@ def place_when_released(release, placement):
     while not os.path.exists(release):  # noqa: PTH110 (a Path would be compared between the machines)
         time.sleep(0.01)
     return os.getpid()
+
+
+def die_with_a_detached_helper(task, placement):
+    file, how = task
+    helper = subprocess.Popen(["sleep", "60"], start_new_session=True)
+    with file.open("a") as pids:
+        print(helper.pid, file=pids)
+    double([how], placement)

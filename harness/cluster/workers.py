@@ -11,9 +11,9 @@ from typing import Any
 
 from distributed import Client
 
-from avconflict.harness import cluster_host
-from avconflict.harness.cluster_files import Parcel, refuse_other_files
-from avconflict.harness.cluster_host import Offer
+from avconflict.harness.cluster import host
+from avconflict.harness.cluster.files import Parcel, refuse_other_files
+from avconflict.harness.cluster.host import Offer
 from avconflict.harness.devices import Placement
 from avconflict.harness.replicas import ReplicaDied, ReplicaLeft, Result, Task, unpack
 
@@ -56,7 +56,7 @@ class RemoteWorker:
     def survey(self, devices: str | None) -> Offer | str | None:
         """Its offer, or why it cannot be used, or None if it did not reply."""
         try:
-            offer: Offer | str = self._ask(cluster_host.survey, devices, seconds=REPLY_SECONDS)
+            offer: Offer | str = self._ask(host.survey, devices, seconds=REPLY_SECONDS)
         except ReplicaLeft:
             return None
         except Exception as error:
@@ -67,9 +67,9 @@ class RemoteWorker:
         """Renews our claim until the worker is dropped, and then gives it back."""
         try:
             while not self.is_gone:
-                self.is_ours = self._ask(cluster_host.claim, self._client.id, is_busy(), seconds=REPLY_SECONDS)
+                self.is_ours = self._ask(host.claim, self._client.id, is_busy(), seconds=REPLY_SECONDS)
                 self._dropped.wait(RENEW_SECONDS)
-            self._ask(cluster_host.release, self._client.id, seconds=REPLY_SECONDS)
+            self._ask(host.release, self._client.id, seconds=REPLY_SECONDS)
         finally:
             self.drop()
 
@@ -95,14 +95,14 @@ class RemoteWorker:
     def _call(self, index: int, placement: Placement, parcel: Parcel) -> Any:
         if self.is_gone:
             raise self._departure()
-        outcome = self._ask(cluster_host.call, self._client.id, index, placement, parcel.content)
+        outcome = self._ask(host.call, self._client.id, index, placement, parcel.content)
         if outcome is None:
             self.is_ours = None
             raise self._departure()
         if isinstance(outcome, ReplicaDied):
             raise ReplicaDied(f"{outcome} (on the worker {self.address})")
         reply, stamps = pickle.loads(outcome)
-        refuse_other_files(parcel.paths, stamps, partial(self._ask, cluster_host.hash_file), self.address)
+        refuse_other_files(parcel.paths, stamps, partial(self._ask, host.hash_file), self.address)
         return unpack(reply)
 
     def _ask(self, function: Callable[..., object], *arguments: object, seconds: float | None = None) -> Any:

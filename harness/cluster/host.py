@@ -2,6 +2,7 @@
 
 The driver calls these with `Client.run`, on the worker's event loop, so they hand all slow work to threads.
 They are not tasks, which Dask would move, repeat, and pause when memory is short.
+None may raise an OSError, which the driver cannot tell from a lost connection.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ import psutil
 from distributed import Worker
 
 from avconflict.harness.checkpoints import PACKAGE_FOLDER
-from avconflict.harness.cluster_files import hash_here, run_and_stamp
+from avconflict.harness.cluster.files import hash_here, run_and_stamp
 from avconflict.harness.devices import Placement, core_count, gpu_id, library_versions, place_replicas
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import digest
@@ -58,7 +59,7 @@ async def survey(devices: str | None, dask_worker: Worker) -> Offer | str:
 
     try:
         return await asyncio.to_thread(look)
-    except InputError as error:
+    except (InputError, OSError) as error:
         return str(error)
 
 
@@ -128,7 +129,10 @@ async def call(
 ) -> bytes | ReplicaDied | None:
     """None if the worker is no longer this run's."""
     tenant = _held_by(run, dask_worker)
-    return await tenant.call(index, placement, content) if tenant else None
+    try:
+        return await tenant.call(index, placement, content) if tenant else None
+    except OSError as error:
+        raise InputError(f"the worker {dask_worker.address} could not start a replica: {error}") from None
 
 
 async def hash_file(path: Path) -> str | None:

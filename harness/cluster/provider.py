@@ -11,8 +11,8 @@ from importlib.metadata import version
 
 from distributed import Client
 
-from avconflict.harness.cluster_host import Offer, source_digest
-from avconflict.harness.cluster_workers import RENEW_SECONDS, REPLY_SECONDS, RemoteReplica, RemoteWorker, in_background
+from avconflict.harness.cluster.host import Offer, source_digest
+from avconflict.harness.cluster.workers import RENEW_SECONDS, REPLY_SECONDS, RemoteReplica, RemoteWorker, in_background
 from avconflict.harness.errors import InputError
 from avconflict.harness.report.text import plain
 

@@ -1,0 +1,1 @@
+"""Runs replicas on the workers of a Dask cluster."""
