@@ -112,7 +112,7 @@ class Answerer(Inference):
 
     def _keep(self, job: Job, replies: Mapping[str, Answer | Failure]) -> None:
         checkpoints = {request.checkpoint for clip in job.clips for request in clip.requests}
-        model_files = job.expected.files if job.expected else [path for own in checkpoints for path in own.files]
+        model_files = job.expected.files if job.expected else set().union(*map(self._watched, checkpoints))
         self._refuse_changed([*model_files, *(path for clip in job.clips for path in clip.files.paths)])
         self._store.put({key: vars(reply) for key, reply in replies.items() if isinstance(reply, Answer)})
 

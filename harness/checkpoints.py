@@ -47,10 +47,13 @@ class Checkpoint:
     intervention: Path | None = None
 
     @property
+    def folders(self) -> list[Path]:
+        return [*(folder for _, folder in self.base.folders), *filter(None, (self.variant, self.intervention))]
+
+    @property
     def files(self) -> list[Path]:
         """Every file that can change an answer."""
-        folders = [*(folder for _, folder in self.base.folders), *filter(None, (self.variant, self.intervention))]
-        return [path for folder in folders for path in model_files(folder)]
+        return [path for folder in self.folders for path in model_files(folder)]
 
     @property
     def tower_files(self) -> list[Path]:

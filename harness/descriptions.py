@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -19,6 +20,7 @@ from avconflict.harness.settings import Inputs
 
 # Tools rewrite these while the model stays the same.
 SKIPPED_FOLDERS = ("__pycache__", ".git", ".cache")
+MAX_WEIGHT_PATHS = 100_000
 
 
 @dataclass(frozen=True)
@@ -93,18 +95,23 @@ def weight_files(model: External, named: Sequence[str | os.PathLike[str]]) -> li
     files = []
     for index, entry in enumerate(named):
         root = model.folder / Path(entry).expanduser()
-        found = list(_files_under(root))
-        if not found:
-            raise InputError(f"{model.name}: its `weights` name {root}, which is missing or holds no files")
+        named_as = f"{model.name}: its `weights` name {root}"
+        try:
+            paths = list(islice(_paths_under(root), MAX_WEIGHT_PATHS + 1))
+        except OSError as error:
+            raise InputError(f"{named_as}, but {error.filename} cannot be read: {error.strerror}") from None
+        if len(paths) > MAX_WEIGHT_PATHS:
+            raise InputError(f"{named_as}, which holds more than the limit of {MAX_WEIGHT_PATHS:,} files and folders")
+        if not (found := [path for path in paths if path.is_file()]):
+            raise InputError(f"{named_as}, which is missing or holds no files")
         files += [(f"{index}/{path.relative_to(root).as_posix()}", path) for path in found]
     return files
 
 
-def _files_under(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def _paths_under(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Follows links, but not in a circle."""
-    if path.is_file():
-        yield path
-    elif path.is_dir() and path.resolve() not in above:
+    yield path
+    if path.is_dir() and path.resolve() not in above:
         for child in sorted(path.iterdir()):
             if child.name not in SKIPPED_FOLDERS:
-                yield from _files_under(child, above | {path.resolve()})
+                yield from _paths_under(child, above | {path.resolve()})

@@ -10,11 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import user_path
+from avconflict.harness.files import read_json_object, user_path
 
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(@(?P<revision>[\w./-]+))?")
 # No pickles and no code: only these are downloaded, and only these can change an answer.
 MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.model", "*.jinja")
+PROCESSOR_FILES = {"tokenizer_config.json", "tokenizer.json", "preprocessor_config.json", "processor_config.json"}
+REFUSALS = {
+    401: "the token is missing or has expired, or there is no such model",
+    403: "this token has no access to the model",
+    404: "there is no such model or revision, or this token cannot see it",
+}
 
 _outages: list[str] = []
 """Why the hub could not be reached. A process waits for it once, and not for each part of each model."""
@@ -47,7 +53,10 @@ def _snapshot(repo: str, revision: str | None) -> Path:
 
     def download(*, offline: bool) -> Path:
         files = list(MODEL_FILES)
-        return Path(snapshot_download(repo, revision=revision, allow_patterns=files, local_files_only=offline))
+        folder = Path(snapshot_download(repo, revision=revision, allow_patterns=files, local_files_only=offline))
+        if not (_is_listed(repo, folder.name) or _looks_whole(folder)):
+            raise LocalEntryNotFoundError(f"the hub did not list its files, and {folder} holds only some")
+        return folder
 
     if re.fullmatch(r"[0-9a-f]{40}", revision or ""):
         # A commit never changes, so a whole copy needs no visit to the hub.
@@ -65,6 +74,29 @@ def _snapshot(repo: str, revision: str | None) -> Path:
     return folder
 
 
+def _is_listed(repo: str, commit: str) -> bool:
+    """The library checks a copy against its list of files, but a tool that fetches single files leaves no list."""
+    from huggingface_hub import get_cached_repo_tree
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
+
+    with suppress(CachedRepoTreeNotFoundError):
+        return bool(get_cached_repo_tree(repo, revision=commit))
+    return False
+
+
+def _looks_whole(folder: Path) -> bool:
+    """It has a config, every shard of the weights and, if transformers saved it, a tokenizer or a processor."""
+    names = {path.name for path in model_files(folder) if path.exists()}
+    weights = {name for name in names if name.endswith(".safetensors")}
+    for index in folder.glob("*.safetensors.index.json"):
+        weights.update(read_json_object(index).get("weight_map", {}).values())
+    if not weights or weights - names:
+        return False
+    if "config.json" not in names:
+        return "adapter_config.json" in names
+    return bool(names & PROCESSOR_FILES) or "architectures" not in read_json_object(folder / "config.json")
+
+
 def _outage(repo: str, revision: str | None) -> str | None:
     """Asked apart, because `snapshot_download` falls back on an old copy without a word."""
     from huggingface_hub import constants, model_info
@@ -78,9 +110,9 @@ def _outage(repo: str, revision: str | None) -> str | None:
         except HFValidationError:
             raise
         except Exception as error:
-            is_refusal = isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404)
-            if not is_refusal:
-                _outages.append(f"the hub cannot be reached ({_cause(error)})")
+            if isinstance(error, HfHubHTTPError) and (status := error.response.status_code) in REFUSALS:
+                raise PermissionError(f"it answered {status}: {REFUSALS[status]}") from None
+            _outages.append(f"the hub cannot be reached ({_cause(error)})")
     return _outages[0] if _outages else None
 
 

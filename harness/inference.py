@@ -51,6 +51,7 @@ class Inference:
         """Of the clips and model files met so far."""
         self.clips: dict[ClipFiles, CheckedClip] = {}
         self._descriptions: dict[Base, Description] = {}
+        self._hashed: dict[Checkpoint, set[Path]] = defaultdict(set)
         self._never_stored: set[Base] = set()
         self._tenant: External | None = None
 
@@ -115,7 +116,8 @@ class Inference:
         """All that can change an answer, apart from the clip and the prompt."""
         if description := self._descriptions.get(checkpoint.base):
             return description.provenance(self._inputs, self._kind, self.digests) | {"engine": ENGINE_VERSION}
-        self.digests = self._store.file_digests(checkpoint.files) | self.digests
+        self._hashed[checkpoint].update(files := checkpoint.files)
+        self.digests = self._store.file_digests(files) | self.digests
         if checkpoint.intervention:
             weights = replace(checkpoint, intervention=None).fingerprint(self.digests)
             if read_intervention(checkpoint.intervention).weights != weights:
@@ -146,6 +148,10 @@ class Inference:
                 except OSError as error:
                     raise InputError(f"{lock.lock_file}: cannot be written: {error.strerror}") from None
             yield
+
+    def _watched(self, checkpoint: Checkpoint) -> set[Path]:
+        """Its files then and now, since one that is removed or added changes the model too."""
+        return self._hashed[checkpoint].union(checkpoint.files)
 
     def _refuse_changed(self, paths: Iterable[Path]) -> None:
         """Results from a file that changed after it was hashed would be stored under the old content's key."""

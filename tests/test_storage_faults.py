@@ -138,10 +138,10 @@ def hub():
         yield hub
 
 
-def locate(folder, url, *sources, offline="0"):
+def locate(folder, url, *sources, offline="0", first=""):
     settings = {"HF_HUB_OFFLINE": offline, "HF_HUB_ETAG_TIMEOUT": "1", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
     settings |= {"HF_ENDPOINT": url, "HF_HOME": str(folder), "HF_HUB_CACHE": str(folder), "no_proxy": "127.0.0.1"}
-    finished = python(folder, "-c", LOCATE, *sources, **settings)
+    finished = python(folder, "-c", first + LOCATE, *sources, **settings)
     assert finished.status == 0, finished.output
     return finished.output
 
@@ -176,5 +176,34 @@ def test_when_the_hub_is_down_it_is_tried_once_and_whole_copies_are_used(hub, tm
 
 def test_a_hub_that_falls_silent_half_way_is_given_up_on(hub, tmp_path):
     hub.state = "hanging on listings"
-    output = locate(tmp_path, hub.url, "lab/model")
-    assert "error: lab/model" in output and "timed out" in output
+    # The library pauses for 23 s in all between its tries.
+    output = locate(tmp_path, hub.url, "lab/model", first="import time; time.sleep = lambda seconds: None")
+    (error,) = [line for line in output.splitlines() if line.startswith("error: lab/model")]
+    assert "timed out" in error.lower() and any("/tree/" in path for path in hub.paths)
+
+
+def test_a_refusal_is_an_error_even_with_an_old_copy_at_hand(hub, tmp_path):
+    assert "holds first" in locate(tmp_path, hub.url, "lab/model")
+    for hub.state in (401, 403, 404):
+        output = locate(tmp_path, hub.url, "lab/model")
+        assert "error: lab/model" in output and f"answered {hub.state}" in output and "holds" not in output
+
+
+def test_another_tools_copy_is_used_if_it_is_whole_and_completed_if_not(hub, tmp_path):
+    del hub.files["weights.bin"]
+    hub.files["config.json"] = json.dumps({"model_type": "mini", "architectures": ["Mini"]}).encode()
+    shards = json.dumps({"weight_map": {"a": "model.safetensors", "b": "more.safetensors"}}).encode()
+    hub.files |= {"tokenizer.json": b"{}", "more.safetensors": b"", "model.safetensors.index.json": shards}
+    lacks = {"whole": [], "bare": hub.files.keys() - {"config.json"}}
+    lacks |= {"shard": ["more.safetensors"], "words": ["tokenizer.json"]}
+    folders = {repo: tmp_path / f"models--lab--{repo}" / "snapshots" / hub.commit for repo in lacks}
+    for repo, folder in folders.items():
+        folder.mkdir(parents=True)
+        for name in hub.files.keys() - lacks[repo]:
+            (folder / name).write_bytes(hub.files[name])
+    sources = [f"lab/{repo}@{hub.commit}" for repo in lacks]
+    output = locate(tmp_path, hub.url, *sources, offline="1")
+    assert f"{sources[0]} holds first" in output and output.count("no whole copy") == 3
+    assert locate(tmp_path, hub.url, *sources).count("holds first") == 4
+    assert all({path.name for path in folder.iterdir()} == hub.files.keys() for folder in folders.values())
+    assert not any("whole" in path for path in hub.paths)

@@ -49,7 +49,7 @@ class Prober(Inference):
                     problems.append(f"{clips[0]}: {cause}" if len(clips) == 1 else str(cause))
                 else:
                     results[job.key], work = outcome
-                    self._refuse_changed([*(path for clip in clips for path in clip.paths), *job.checkpoint.files])
+                    self._refuse_changed(self._watched(job.checkpoint).union(*(clip.paths for clip in clips)))
                     self._store.put({job.key: results[job.key]})
                     self.work += work
                     self.work.answered += 1

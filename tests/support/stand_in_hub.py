@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Hub(ThreadingHTTPServer):
-    """Every repository holds `files`."""
+    """Every repository holds `files`. A `state` that is a number is the status of every reply."""
 
     def __init__(self, files):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -29,6 +29,8 @@ class _Handler(BaseHTTPRequestHandler):
             hub.closing.wait()
         elif hub.state == "failing":
             self._reply(503, b"")
+        elif isinstance(hub.state, int):
+            self._reply(hub.state, b"")
         elif hub.state == "a login page":
             self._reply(200, b"<html>Sign in</html>")
         elif "/absent" in path:
