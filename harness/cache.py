@@ -79,18 +79,26 @@ def prune(folder: Path, pruning: Pruning) -> tuple[list[Holding], list[Holding]]
     """What was removed, and what was spared because a training run is using it."""
     removed: list[Holding] = []
     spared: list[Holding] = []
-    if pruning.max_size is not None and any(own.kind != FEATURES for own in pruning.choose(holdings(folder))):
-        _compact(folder)  # or entries would go to make up for mere slack in the file
+    # Compacted first, or entries would go to make up for mere slack in the file.
+    has_slack = (
+        pruning.max_size is not None
+        and any(own.kind != FEATURES for own in pruning.choose(holdings(folder)))
+        and not _compact_if_possible(folder)
+    )
     tried: set[str] = set()
     while chosen := pruning.choose([own for own in holdings(folder) if own.name not in tried]):
-        tried.update(own.name for own in chosen)
         for own in (own for own in chosen if own.kind == FEATURES):
+            tried.add(own.name)
             if remove_features(folder / FEATURES / own.name):
                 removed.append(own)
             else:
                 spared.append(own)
+        if has_slack and removed and _compact_if_possible(folder):  # in the room that the features have left
+            has_slack = False
+            continue
         entries = [own for own in chosen if own.kind != FEATURES]
         if entries:
+            tried.update(own.name for own in entries)
             _remove_entries(folder, entries)
             _compact(folder)
             removed += entries
@@ -133,6 +141,14 @@ def _remove_entries(folder: Path, entries: Sequence[Holding]) -> None:
             with database:
                 for table in tables:
                     database.execute(f"DELETE FROM {table} WHERE key IN (SELECT value FROM json_each(?))", [batch])
+
+
+def _compact_if_possible(folder: Path) -> bool:
+    """It takes free space, which a full disk has only once something is removed."""
+    with suppress(InputError):
+        _compact(folder)
+        return True
+    return False
 
 
 def _compact(folder: Path) -> None:

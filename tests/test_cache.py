@@ -14,6 +14,7 @@ from support.suite import command
 from typer.testing import CliRunner
 
 from avconflict.cli import app
+from avconflict.harness import cache as cache_module
 from avconflict.harness.errors import InputError
 from avconflict.harness.features_folder import using_features
 from avconflict.harness.store import open_store
@@ -105,6 +106,20 @@ def test_pruning_to_a_size_keeps_the_most_recently_used_that_fit(folder, kibibyt
     assert 0.7 * kibibytes * 1024 < disk_size(folder) <= kibibytes * 1024
     kept = sorted(int(key.partition(":")[2]) for key in keys(folder) if key.startswith("answer"))
     assert kept and kept == list(range(len(kept)))
+
+
+@pytest.mark.parametrize("features_age", [100.5, 1000])
+def test_pruning_to_a_size_frees_space_on_a_full_disk(folder, monkeypatch, features_age):
+    def compact_if_there_is_room(folder):
+        if (folder / "features" / TOWERS).exists():
+            raise InputError("database or disk is full")
+        compact(folder)
+
+    compact = cache_module._compact
+    monkeypatch.setattr(cache_module, "_compact", compact_if_there_is_room)
+    os.utime(folder / "features" / TOWERS, (time.time() - features_age * DAY,) * 2)
+    cache(folder, "--prune", "--max-size=100K")
+    assert 70 * 1024 < disk_size(folder) <= 100 * 1024
 
 
 def test_a_cache_that_fits_is_left_alone(folder):

@@ -48,6 +48,30 @@ def test_a_failed_write_leaves_the_old_file_and_no_scratch(tmp_path):
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("baseline.json", "old")]
 
 
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_a_write_goes_through_a_link_and_keeps_the_mode(tmp_path, mode):
+    (tmp_path / "file").touch()
+    (tmp_path / "file").chmod(mode)
+    (tmp_path / "link").symlink_to("file")
+    with replacing(tmp_path / "link") as scratch:
+        scratch.write_text("new")
+        assert not scratch.stat().st_mode & 0o077
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "file").read_text() == "new"
+    assert (tmp_path / "file").stat().st_mode & 0o777 == mode
+
+
+@pytest.mark.parametrize(("target", "cause"), [("../outside", "out of its folder"), ("link", "symbolic links")])
+def test_a_link_that_leads_out_of_its_folder_or_nowhere_is_refused(tmp_path, target, cause):
+    (tmp_path / "outside").write_text("old")
+    link = tmp_path / "baselines" / "link"
+    link.parent.mkdir()
+    link.symlink_to(target)
+    for attempt in (check_writable, lambda path: write_text(path, "new")):
+        with pytest.raises(InputError, match=cause):
+            attempt(link)
+    assert link.is_symlink() and (tmp_path / "outside").read_text() == "old"
+
+
 def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for attempt in (check_writable, lambda path: write_text(path, "results")):

@@ -73,20 +73,29 @@ def _cases(metafunc: pytest.Metafunc, options: Options) -> Iterator[Case]:
     metrics = _gated(metafunc, kind, options) if "av_change" in metafunc.fixturenames else None
     comparing = metafunc.definition.get_closest_marker("av_decoders") is not None
     patterns = _slice_patterns(metafunc, kind, options)
+    covered: set[str | None] = set()
     for dataset in options.datasets:
         labels = {
             name: {question.label for question in questions}
             for name, questions in dataset.slices_of(kind).items()
-            if any(fnmatchcase(name, pattern) for pattern in patterns)
+            if any(fnmatchcase(name, pattern) for pattern in patterns or ["*"])
         }
         cells: list[tuple[str | None, str | None]] = [(None, None)]
         if metrics is not None:
             cells = [(name, m) for name in labels for m in metrics if kind != YES_NO or GATED[m].labels <= labels[name]]
         elif "av_slice" in metafunc.fixturenames:
             cells = [(name, None) for name in labels]
+        covered.update(name for name, _ in cells)
         for model in options.models_for(costly=comparing or kind == QA):
             for decoder in options.decoders_for(model, comparing=comparing):
                 yield from (Case(dataset.name, model.name, str(decoder), *cell, kind=kind) for cell in cells)
+    # Without a judge, a gate on its metrics alone has no cases by design.
+    for pattern in patterns if metrics != [] else ():
+        if not any(name is None or fnmatchcase(name, pattern) for name in covered):
+            raise InputError(
+                f"{metafunc.definition.nodeid}: nothing would be tested for {pattern!r}: no slice that matches has "
+                "questions with the labels that the test needs; if --av-limit is set, raise it"
+            )
 
 
 def _kind(metafunc: pytest.Metafunc) -> Kind:
@@ -111,7 +120,7 @@ def _slice_patterns(metafunc: pytest.Metafunc, kind: Kind, options: Options) -> 
         known = {name for dataset in options.datasets for name in by_slice(of_kind(dataset.questions, kind), kind)}
         if not any(fnmatchcase(name, pattern) for name in known):
             raise InputError(f"{metafunc.definition.nodeid}: no slice matches {pattern!r} among {sorted(known)}")
-    return patterns or ["*"]
+    return patterns
 
 
 def _marker_arguments(metafunc: pytest.Metafunc, name: str) -> Sequence[str]:

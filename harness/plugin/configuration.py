@@ -75,7 +75,7 @@ class _Given:
         flag = self._config.getoption(ini_key(name))
         try:
             return self._config.getini(ini_key(name)) if flag is None else flag
-        except (TypeError, ValueError) as error:
+        except pytest.UsageError as error:
             raise InputError(f"{ini_key(name)}: {error}") from None
 
     def folder(self, name: str) -> Path:
@@ -87,7 +87,7 @@ class _Given:
 
     def number(self, name: str, kind: Callable[[str], Number]) -> Number | None:
         try:
-            return None if self[name] is None else kind(self[name])
+            return None if self[name] is None else kind(str(self[name]))
         except ValueError:
             raise InputError(
                 f"--av-{name} must be a {'whole ' if kind is int else ''}number, not {self[name]!r}"

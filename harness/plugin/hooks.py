@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from avconflict.harness.plugin.session import Session
     from avconflict.harness.runs import Run
 
+NUMBERS = ("N", "POINTS", "SECONDS")
 SESSION = pytest.StashKey["Session"]()
 SHARED_FOLDER = pytest.StashKey[Path]()
 
@@ -40,7 +41,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         parser.addini(ini_key(name), f"{text}. One per line", type="linelist")
     for name, (metavar, text) in VALUES.items():
         group.addoption(f"--av-{name}", metavar=metavar, help=text)
-        parser.addini(ini_key(name), text, default=None)
+        parser.addini(ini_key(name), text, type=str | int | float if metavar in NUMBERS else str, default=None)
     for name, text in SWITCHES.items():
         group.addoption(f"--av-{name}", action="store_true", default=None, help=text)
         parser.addini(ini_key(name), text, type="bool")

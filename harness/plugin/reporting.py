@@ -1,6 +1,6 @@
 """What a pytest run shows and writes once its results are judged."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import pytest
 from _pytest.junitxml import xml_key
 
 from avconflict.harness.errors import InputError
+from avconflict.harness.files import followed
 from avconflict.harness.jobs import Work
 from avconflict.harness.options import Options
 from avconflict.harness.plugin.results import Judged
@@ -20,8 +21,11 @@ from avconflict.harness.result_files import write_results
 from avconflict.harness.specs import PREDICTIONS
 
 
-def check_outputs(options: Options) -> None:
-    _outputs(options).check([dataset.name for dataset in options.datasets], _inputs(options))
+def check_outputs(options: Options, tested: Collection[str]) -> None:
+    """Only the `tested` models are looked into, since that may download them."""
+    models = (model for model in options.models if model.name in tested and not model.has_fixed_answers)
+    folders = (folder for model in models for folder in model.checkpoint().folders)
+    _outputs(options).check([dataset.name for dataset in options.datasets], _inputs(options), folders)
 
 
 def _outputs(options: Options) -> Outputs:
@@ -47,7 +51,7 @@ class Reporter:
             runs = [entry.run for entry in judged if entry.run]
             analyses = [entry.analysis for entry in judged if entry.analysis]
             effects = [effect for section in self._sections for effect in section.effects]
-            write_results(options.json, runs, analyses, effects, work)
+            write_results(followed(options.json), runs, analyses, effects, work)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed:

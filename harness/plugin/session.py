@@ -66,9 +66,9 @@ class Session:
         try:
             if self.plan.error:
                 raise InputError(self.plan.error)
-            if not self.plan.tests or self._config.option.collectonly:
+            if not self.plan.tests or self._config.option.collectonly or self._config.option.setupplan:
                 return
-            check_outputs(self.options)
+            check_outputs(self.options, {test.case.model for test in self.plan.tests})
             driver = Driver(self.options, self.plan.tests)
             reporter = Reporter(self.options, driver.judged, driver.work)
             for judged in driver.judged:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from avconflict.harness.datasets import Dataset
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import check_writable, file_name, write_text
+from avconflict.harness.files import check_writable, file_name, followed, write_text
 from avconflict.harness.report.browser import Sources
 from avconflict.harness.report.content import Report
 from avconflict.harness.report.markdown import markdown
@@ -24,15 +24,20 @@ class Outputs:
     json: Path | None = None
     """Checked with the others, and written by whoever has the results."""
 
-    def check(self, datasets: Sequence[str], inputs: Iterable[Path]) -> None:
+    def check(self, datasets: Sequence[str], inputs: Iterable[Path], models: Iterable[Path] = ()) -> None:
+        """`models` are the folders that models are read from."""
         files = [path for path in (self.html, self.markdown, self.json) if path]
         folders = [self.artifacts / file_name(name) / TABLES for name in datasets] if self.artifacts else []
-        for path in [*files, *(folder / "metrics.csv" for folder in folders)]:
+        for path in [*map(followed, files), *(folder / "metrics.csv" for folder in folders)]:
             check_writable(path)
         places = [path.resolve() for path in files]
         for path in files:
             if places.count(path.resolve()) > 1:
                 raise InputError(f"{path}: two outputs cannot share one file")
+        for folder in models if files else ():
+            for path in files:
+                if folder.resolve() in (path.parent.resolve(), path.resolve().parent):
+                    raise InputError(f"{path}: is in a model's folder, whose files key its answers; write it elsewhere")
         tables = [path for folder in folders for path in folder.glob("*.csv")]
         if replaced := {path.resolve(): path for path in [*files, *tables] if path.exists()}:
             for path in inputs:
@@ -42,7 +47,7 @@ class Outputs:
     def write(self, report: Report, sources: Sources) -> Iterator[Path]:
         """Yields each once it is written. Figures are slow to import, so only those who draw do."""
         if self.markdown:
-            write_text(self.markdown, markdown(report))
+            write_text(followed(self.markdown), markdown(report))
             yield self.markdown
         if self.artifacts:
             from avconflict.harness.mechanism.figures import write_plots
@@ -55,7 +60,7 @@ class Outputs:
         if self.html:
             from avconflict.harness.report.web_page import web_page
 
-            write_text(self.html, web_page(report, sources, self.html))
+            write_text(followed(self.html), web_page(report, sources, self.html))
             yield self.html
 
 
