@@ -51,7 +51,7 @@ def benchmark_model(folder: Path) -> Checkpoint:
 
 def both_kernels(checkpoint: Checkpoint) -> tuple[Family, Family]:
     """On torch's stock linear layers, as other tools run it, and as we load it."""
-    stock, ours = (load_family(checkpoint.base, "float32", ["cpu"], onednn=onednn) for onednn in (False, True))
+    stock, ours = (load_family(checkpoint.base, "float32", ["cpu"], stock_kernels=stock) for stock in (True, False))
     return stock, ours
 
 

@@ -25,7 +25,7 @@ app = typer.Typer(add_completion=False)
 
 def _load(model: str, device: str = "cpu"):
     checkpoint = find_checkpoint(model)
-    family = load_family(checkpoint.base, "float32" if device == "cpu" else "bfloat16", [device], onednn=False)
+    family = load_family(checkpoint.base, "float32" if device == "cpu" else "bfloat16", [device], stock_kernels=True)
     family.use(checkpoint.variant)
     return family, checkpoint.variant
 
@@ -95,7 +95,7 @@ def train(steps: int) -> None:
     with (
         patch.object(loop, "answer_logits", plain_logits),
         patch.object(stages, "cache_features"),
-        patch.object(stages, "load_family", partial(load_family, onednn=False)),
+        patch.object(stages, "load_family", partial(load_family, stock_kernels=True)),
     ):
         settings = {"steps": steps, "micro_batch_size": 1, "validation_share": 0}
         stages.train(stages.Stage("actc", Path("questions.json"), Path("naive"), settings=settings, cache=Path("own")))

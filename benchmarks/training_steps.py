@@ -68,7 +68,7 @@ if __name__ == "__main__":
         )
         trainer = history[0][2]
 
-        plain = load_family(find_checkpoint("mini").base, "float32", ["cpu"], onednn=False)
+        plain = load_family(find_checkpoint("mini").base, "float32", ["cpu"], stock_kernels=True)
         trainable.start_connector(plain, Fusion())
         trainable.start_adapter(plain, trainer.recipe, None, folder / "plain")
         weights = [

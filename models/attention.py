@@ -18,6 +18,7 @@ from avconflict.harness.errors import InputError
 
 IMPLEMENTATION = "avconflict_packed"
 PREFIX = 0
+FLASH_HEAD_SIZE = 256
 UNSUPPORTED = {"softcap": "soft-capped attention", "s_aux": "attention sinks", "position_bias": "attention biases"}
 
 
@@ -71,6 +72,7 @@ class ClipAttention:
         self._place = torch.cat([self._place, torch.tensor(places, dtype=torch.long)])
         self._new_prefix, self._new_questions = 0, len(owners)
         self._last_rows = [end - 1 for end in accumulate(length for _, length in steps)]
+        self._row_indices: dict[torch.device, Tensor] = {}
         self._masks: dict[tuple[int | None, int, torch.device], Tensor] = {}
         self._prefix_masks: dict[tuple[int | None, torch.device], Tensor] = {}
         self._watched: Tensor | None = None
@@ -120,9 +122,12 @@ class ClipAttention:
     def _last_attention(self, query: Tensor, key: Tensor, scale: float | None, window: int | None) -> Tensor:
         """[heads, new segments, keys]. Fused attention does not give its weights, so these few rows are redone."""
         heads, size = query.shape[1], query.shape[-1]
-        rows = query[0, :, self._last_rows].float().reshape(key.shape[1], -1, size)
+        if key.device not in self._row_indices:  # Each copy to a GPU would wait for it.
+            self._row_indices[key.device] = torch.tensor(self._last_rows, device=key.device)
+        last_rows = self._row_indices[key.device]
+        rows = query[0, :, last_rows].float().reshape(key.shape[1], -1, size)
         scores = (rows @ key[0].float().mT).reshape(heads, len(self._last_rows), -1) * (scale or size**-0.5)
-        return scores.masked_fill(~self._question_mask(window, 1, key.device)[self._last_rows], -torch.inf).softmax(-1)
+        return scores.masked_fill(~self._question_mask(window, 1, key.device)[last_rows], -torch.inf).softmax(-1)
 
     def _attend_prefix(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
@@ -131,8 +136,17 @@ class ClipAttention:
         resumed = length - query.shape[2]
         mask = self._prefix_mask(window, key.device)
         # Blank queries stand in for the resumed tokens: the causal kernel is far quicker than one with a mask.
-        states = pad(query, (0, 0, resumed, 0)) if resumed else query, key[:, :, :length], value[:, :, :length]
-        output = scaled_dot_product_attention(*states, mask, is_causal=mask is None, scale=scale, enable_gqa=True)
+        query, key, value = (
+            pad(query, (0, 0, resumed, 0)) if resumed else query,
+            key[:, :, :length],
+            value[:, :, :length],
+        )
+        if key.is_cuda and (mask is not None or key.dtype == torch.float32 or key.shape[-1] > FLASH_HEAD_SIZE):
+            # Of the fused kernels only flash takes grouped heads, and the fallback's memory is quadratic.
+            key, value = (states.repeat_interleave(query.shape[1] // key.shape[1], 1) for states in (key, value))
+        output = scaled_dot_product_attention(
+            query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=True
+        )
         return output[:, :, resumed:]
 
     def _prefix_mask(self, window: int | None, device: torch.device) -> Tensor | None:

@@ -14,12 +14,15 @@ from avconflict.harness.checkpoints import Base
 from avconflict.harness.errors import InputError
 from avconflict.models.cpu_linear import use_onednn
 from avconflict.models.family import Family
+from avconflict.models.gpu_norm import fuse_norms
 from avconflict.models.tensors import account_for_tensors
 
 
-def load_family(base: Base, dtype: str, devices: Sequence[str], *, onednn: bool = True) -> Family:
+def load_family(base: Base, dtype: str, devices: Sequence[str], *, stock_kernels: bool = False) -> Family:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    # cuDNN spends about 45 ms planning each new shape, and packed rows change shape all the time.
+    torch.backends.cuda.enable_cudnn_sdp(stock_kernels)
     module = importlib.import_module(f"avconflict.models.families.{base.family}")
     try:
         family: Family = module.load(base, getattr(torch, dtype), devices)
@@ -31,8 +34,9 @@ def load_family(base: Base, dtype: str, devices: Sequence[str], *, onednn: bool 
     for part in vars(family).values():
         if isinstance(part, nn.Module):
             part.eval().requires_grad_(False)
-            if onednn:
+            if not stock_kernels:
                 use_onednn(part)
+                fuse_norms(part)
     return family
 
 

@@ -21,6 +21,7 @@ from avconflict.harness.files import digest
 from avconflict.harness.interventions import read_intervention
 from avconflict.harness.jobs import ClipRequests, Failure, Job, Outcome, Request, Work
 from avconflict.harness.media.clip import open_clip
+from avconflict.harness.media.helpers import decoding_for
 from avconflict.models.decoding.formulas import add_noise
 from avconflict.models.encoder import Encoder, read, senses_of
 from avconflict.models.engine import Query, generate
@@ -49,6 +50,7 @@ def loaded_family(base: Base, dtype: str, placement: Placement, work: Work) -> F
         if (base, dtype) not in _loaded:
             _loaded.clear()
             gc.collect()
+            torch.cuda.empty_cache()  # Spreading over GPUs goes by their free memory.
             _loaded[base, dtype] = load_family(base, dtype, placement.devices)
             work.model_loads += 1
             if placement.kind == "cuda":
@@ -92,6 +94,7 @@ _Prompted = tuple[Tokens, list[Query], list[Request]]
 class RunningJob:
     def __init__(self, family: Family, job: Job, placement: Placement, outcome: Outcome) -> None:
         self._family, self._job, self._placement, self._outcome = family, job, placement, outcome
+        self._decoding = decoding_for(placement)
         self._views: list[_View] = []
         decoded: dict[tuple[str, str], Future[Any]] = {}
         self._decoded = decoded
@@ -122,7 +125,7 @@ class RunningJob:
         for request in wanted.requests:
             by_variant[request.checkpoint].append(request)
         try:
-            clip = open_clip(wanted.files, inputs)
+            clip = open_clip(wanted.files, inputs, self._decoding)
             content = digest([track and track.fingerprint for track in (clip.info.video, clip.info.audio)])
             senses = partial(senses_of, self._family, clip, inputs)
             return [

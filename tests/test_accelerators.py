@@ -1,6 +1,8 @@
 """The half-precision path. Each test runs on the CPU, and on a GPU where there is one."""
 
 import json
+import os
+from importlib import import_module
 
 import pytest
 import torch
@@ -12,15 +14,21 @@ from avconflict.harness.checkpoints import find_checkpoint
 from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.decoders import parse_decoder
 from avconflict.harness.devices import Placement
+from avconflict.harness.errors import InputError
 from avconflict.harness.jobs import ClipRequests, Job, Outcome, Request
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.helpers import Helpers
+from avconflict.harness.replicas import stop_replicas
 from avconflict.harness.settings import Inputs, Prompt
+from avconflict.models.gpu_norm import PLAIN_NORMS, FusedRmsNorm
 from avconflict.models.loading import load_family
 from avconflict.models.runner import RunningJob
+from avconflict.models.videollama2.beats import as_convolution, as_matrix_product
 
 GPUS = torch.cuda.device_count()
 needs_gpu = pytest.mark.skipif(GPUS < 1, reason="needs a CUDA device")
 needs_two = pytest.mark.skipif(GPUS < 2, reason="needs two CUDA devices")
-FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]
+FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 CLIPS = sorted(DEMO_VIDEOS.iterdir())[:2]
 
 
@@ -66,7 +74,7 @@ def test_videollama2_on_a_gpu_needs_only_fused_attention_and_gives_the_cpus_logi
     write_model(tmp_path / "model")
     with sdpa_kernel(FUSED):
         first_logits(tmp_path / "model", "bfloat16", ["cuda:0"])
-    on_gpu, on_cpu = (first_logits(tmp_path / "model", "float32", [device]) for device in ("cuda:0", "cpu"))
+        on_gpu, on_cpu = (first_logits(tmp_path / "model", "float32", [device]) for device in ("cuda:0", "cpu"))
     torch.testing.assert_close(on_gpu, on_cpu, atol=1e-2, rtol=0)
 
 
@@ -84,3 +92,33 @@ def test_the_full_size_benchmark_model_costs_what_the_real_one_does(tmp_path):
     real = json.loads((ORACLE / "real_shapes.json").read_text())
     assert shapes == {name: real.get(name) for name in shapes}
     assert flops(shapes) == flops(real)
+
+
+@pytest.mark.parametrize("length", [1, 200])
+def test_beats_positions_as_a_matrix_product_equal_the_convolution(length):
+    random = torch.Generator().manual_seed(0)
+    given = [torch.randn(shape, generator=random, dtype=torch.float64) for shape in [(length, 48), (48, 3, 128), (48,)]]
+    torch.testing.assert_close(as_matrix_product(*given), as_convolution(*given))
+
+
+@pytest.mark.parametrize(("family", "name"), list(zip(["llama", "qwen2", "qwen2_5_omni"], PLAIN_NORMS, strict=True)))
+def test_the_fused_norm_equals_each_one_that_it_replaces(family, name):
+    norm = getattr(import_module(f"transformers.models.{family}.modeling_{family}"), name)(16, eps=0.1)
+    states = torch.randn(3, 16, generator=torch.Generator().manual_seed(0))
+    norm.weight.data = states[0] + 2
+    expected, norm.__class__ = norm(states), FusedRmsNorm
+    torch.testing.assert_close(norm(states), expected)
+
+
+def test_helper_processes_decode_alike_and_a_crash_costs_one_clip(tmp_path):
+    helpers = Helpers(1)
+    try:
+        with pytest.raises(InputError, match=r"7: could not be decoded: .* exit status 7"):
+            helpers(os._exit, 7)
+        with pytest.raises(InputError, match=r"gone\.mp4: no such file"):
+            Clip(tmp_path / "gone.mp4", decoding=helpers)
+        here, there = Clip(CLIPS[0]), Clip(CLIPS[0], decoding=helpers)
+        assert here.info == there.info
+        assert (here.even_frames(4) == there.even_frames(4)).all() and (here.sound() == there.sound()).all()
+    finally:
+        stop_replicas(helpers.replicas)

@@ -23,7 +23,7 @@ def family(tiny_mini):
 
 @pytest.fixture(scope="module")
 def stock(tiny_mini):
-    return load_family(find_checkpoint(str(tiny_mini)).base, "float32", ["cpu"], onednn=False)
+    return load_family(find_checkpoint(str(tiny_mini)).base, "float32", ["cpu"], stock_kernels=True)
 
 
 def prefix_of(family, path, inputs=Inputs()):  # noqa: B008

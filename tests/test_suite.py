@@ -84,7 +84,7 @@ def test_a_narrowed_update_never_shrinks_a_baseline(project, narrowing):
     assert suite(project, *OPTIONS, "--av-update", *narrowing).status == 0
     write_predictions(project / "answers.json", ROWS, deaf)
     finished = suite(project, *OPTIONS, "--av-update", *narrowing)
-    assert finished.status == 1 and "without -k or --av-limit" in finished.output
+    assert finished.status == 1 and "without -k, --av-limit" in finished.output
     assert (project / BASELINE).read_bytes() == before
 
 

@@ -173,7 +173,7 @@ def test_clip_and_the_padded_connector_equal_the_stock_modules(tmp_path):
 def adapted(tmp_path_factory):
     """A checkpoint, an adapter as peft saves it, and that adapter merged by peft."""
     root = tmp_path_factory.mktemp("adapted")
-    merged = load(write_video_only(root / "model"), onednn=False)
+    merged = load(write_video_only(root / "model"), stock_kernels=True)
     torch.manual_seed(0)
     wrapper = get_peft_model(merged.model, LoraConfig(target_modules=["q_proj", "up_proj"], init_lora_weights=False))
     wrapper.save_pretrained(root / "adapter")

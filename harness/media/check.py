@@ -70,13 +70,16 @@ def _probe_all(clips: list[ClipFiles], pool: Pool) -> Iterable[tuple[ClipFiles, 
 
 
 def _probe_in_replica(clips: list[ClipFiles], placement: Placement) -> list[CheckedClip | str]:
-    from avconflict.harness.media.probe import MediaError, probe_clip
+    from avconflict.harness.media.helpers import decoding_for
+    from avconflict.harness.media.probe import probe_clip
+
+    decoding = decoding_for(placement)
 
     def check(clip: ClipFiles) -> CheckedClip | str:
         try:
             with time_limit(MEDIA_SECONDS):
-                info = probe_clip(clip)
-        except MediaError as error:
+                info = decoding(probe_clip, clip)
+        except InputError as error:
             return str(error)
         return CheckedClip(info.video.fingerprint if info.video else None, info.audio is not None, list(info.notes))
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.errors import InputError
 from avconflict.harness.media.decode import read_frames, read_frames_with_decord, read_sound
+from avconflict.harness.media.helpers import Decoding, in_this_process
 from avconflict.harness.media.probe import AudioTrack, MediaError, VideoTrack, probe_clip
 from avconflict.harness.replicas import MEDIA_SECONDS, time_limit
 from avconflict.harness.settings import Inputs
@@ -27,7 +28,13 @@ class Clip:
     """`mute` replaces the sound with silence, and `blank` the picture with black. A withheld sense stays absent."""
 
     def __init__(
-        self, path: Path | ClipFiles, *, mute: bool = False, blank: bool = False, reader: str = "pyav"
+        self,
+        path: Path | ClipFiles,
+        *,
+        mute: bool = False,
+        blank: bool = False,
+        reader: str = "pyav",
+        decoding: Decoding = in_this_process,
     ) -> None:
         if reader not in READERS:
             raise InputError(f"Unknown frame reader {reader!r}. Choose from: {', '.join(READERS)}")
@@ -35,7 +42,8 @@ class Clip:
         self.mute = mute
         self.blank = blank
         self.reader = reader
-        self.info = probe_clip(self.files)
+        self._decoding = decoding
+        self.info = decoding(probe_clip, self.files)
 
     @property
     def has_picture(self) -> bool:
@@ -60,7 +68,7 @@ class Clip:
                 raise IndexError(f"{self._picture_file}: no frame {index} among {video.frames}")
         if self.blank:
             return np.zeros((len(indices), video.height, video.width, 3), np.uint8)
-        return READERS[self.reader](self._picture_file, video, indices)
+        return self._decoding(READERS[self.reader], self._picture_file, video, indices)
 
     def even_frames(self, count: int) -> NDArray[np.uint8]:
         return self.frames(even_picks(self._video.frames, count))
@@ -69,7 +77,7 @@ class Clip:
         """The whole track as 16 kHz mono, not padded if it starts late."""
         if self.mute:
             return np.zeros(self._samples, np.int16)
-        return read_sound(self._sound_file, SAMPLE_RATE)
+        return self._decoding(read_sound, self._sound_file, SAMPLE_RATE)
 
     @property
     def picture_key(self) -> str:
@@ -89,7 +97,7 @@ class Clip:
         if self.has_sound and self.info.audio is None:
             return round(self._video.seconds * SAMPLE_RATE)
         # Only decoding gives the exact length, on which a model's number of audio tokens depends.
-        return len(read_sound(self._sound_file, SAMPLE_RATE))
+        return len(self._decoding(read_sound, self._sound_file, SAMPLE_RATE))
 
     @property
     def _video(self) -> VideoTrack:
@@ -116,6 +124,6 @@ class Clip:
         return self.files.sound
 
 
-def open_clip(files: ClipFiles, inputs: Inputs) -> Clip:
+def open_clip(files: ClipFiles, inputs: Inputs, decoding: Decoding = in_this_process) -> Clip:
     with time_limit(MEDIA_SECONDS):
-        return Clip(files, mute=inputs.mute, blank=inputs.blank, reader=inputs.reader)
+        return Clip(files, mute=inputs.mute, blank=inputs.blank, reader=inputs.reader, decoding=decoding)

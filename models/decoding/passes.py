@@ -47,7 +47,8 @@ class _Masking(ClipAttention):
     threshold: float
 
     def _on_watched(self, output: Tensor, attention: Tensor) -> Tensor:
-        silenced = (attention[:, 0] > self.threshold) & self.maskable.to(attention.device)
+        self.maskable = self.maskable.to(attention.device)
+        silenced = (attention[:, 0] > self.threshold) & self.maskable
         return output.masked_fill(silenced[None, :, -self.width :, None], 0)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv1d, gelu, scaled_dot_product_attention
+from torch.nn.functional import conv1d, gelu, pad, scaled_dot_product_attention
 
 from avconflict.models.videollama2.patches import patch_linear
 from avconflict.models.videollama2.sound import PATCH
@@ -54,8 +54,19 @@ class PositionConvolution(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         direction = self.weight_v.float()
         weight = self.weight_g * direction * (direction.square().sum((0, 1)) + 1e-6).rsqrt()
-        mixed = conv1d(states.T, weight.to(states), self.bias, padding=POSITION_KERNEL // 2, groups=POSITION_GROUPS)
-        return gelu(mixed.T[:-1])
+        convolve = as_matrix_product if states.is_cuda else as_convolution
+        return gelu(convolve(states, weight.to(states), self.bias))
+
+
+def as_convolution(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return conv1d(states.T, weight, bias, padding=POSITION_KERNEL // 2, groups=POSITION_GROUPS).T[:-1]
+
+
+def as_matrix_product(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """The same. cuDNN takes so wide a kernel one group at a time, and without the tensor cores."""
+    channels = pad(states.T, (POSITION_KERNEL // 2, POSITION_KERNEL // 2 - 1)).contiguous()
+    shifted = channels.unfold(1, len(states), 1).reshape(POSITION_GROUPS, -1, len(states))
+    return (weight.reshape(POSITION_GROUPS, -1, shifted.shape[1]) @ shifted).flatten(0, 1).T + bias
 
 
 class RelativeBias(nn.Module):

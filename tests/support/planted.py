@@ -94,7 +94,7 @@ def _language_model(tokenizer, commitment_layer, comparison):
 
 @torch.no_grad()
 def _fit_projectors(folder, clips):
-    family = load_family(find_checkpoint(str(folder)).base, "float32", ["cpu"], onednn=False)
+    family = load_family(find_checkpoint(str(folder)).base, "float32", ["cpu"], stock_kernels=True)
     for name, word, dimension in [("video", "bright", SEEN), ("audio", "loud", HEARD)]:
         senses = [family.senses(Clip(clip), Inputs(), None)[name] for clip in clips]
         features = torch.cat([sense.encode(sense.read()) for sense in senses]).double()

@@ -1,0 +1,65 @@
+"""Processes that decode for a replica on an accelerator.
+
+PyAV takes and drops the GIL for every packet. In the replica's own threads, that starves the one that feeds the GPU.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from queue import LifoQueue
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from avconflict.harness.devices import Placement
+from avconflict.harness.media.container import MediaError
+from avconflict.harness.replicas import Replica, ReplicaDied, scratch_folder
+
+MAX_HELPERS = 16
+
+Result = TypeVar("Result")
+
+
+class Decoding(Protocol):
+    def __call__(self, function: Callable[..., Result], source: object, *arguments: object) -> Result: ...
+
+
+def in_this_process(function: Callable[..., Result], source: object, *arguments: object) -> Result:
+    return function(source, *arguments)
+
+
+@cache
+def decoding_for(placement: Placement) -> Decoding:
+    return in_this_process if placement.kind == "cpu" else Helpers(min(placement.threads, MAX_HELPERS))
+
+
+class Helpers:
+    """Each starts when it is first needed, and ends with this process."""
+
+    def __init__(self, count: int) -> None:
+        self.replicas = [Replica(Placement(("cpu",), 1)) for _ in range(count)]
+        self._idle: LifoQueue[Replica] = LifoQueue()
+        for replica in self.replicas:
+            self._idle.put(replica)
+
+    def __call__(self, function: Callable[..., Result], source: object, *arguments: object) -> Result:
+        helper = self._idle.get()
+        try:
+            with scratch_folder() as folder:
+                file = folder / "decoded.npy"
+                result: Result = helper.submit(_decode, (function, (source, *arguments), file)).result()
+                return np.load(file) if file.exists() else result
+        except ReplicaDied as death:
+            raise MediaError(f"{source}: could not be decoded: {death}") from None
+        finally:
+            self._idle.put(helper)
+
+
+def _decode(task: tuple[Callable[..., Any], tuple[object, ...], Path], placement: Placement) -> Any:
+    """An array goes by a file, which is read in one call. A pipe would take the GIL again for each small piece."""
+    function, arguments, file = task
+    result = function(*arguments)
+    if not isinstance(result, np.ndarray):
+        return result
+    np.save(file, result)
+    return None
