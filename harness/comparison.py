@@ -8,7 +8,7 @@ from avconflict.harness.errors import InputError, first_few
 from avconflict.harness.gate import Gate
 from avconflict.harness.items import Item
 from avconflict.harness.open_answers.gate import ScoreGate
-from avconflict.harness.open_answers.metrics import OPENING, metrics_of
+from avconflict.harness.open_answers.metrics import METRICS, OPENING, metrics_of
 from avconflict.harness.questions import YES_NO
 from avconflict.harness.report.text import percent, plain, points, quoted
 from avconflict.harness.runs import Run
@@ -99,10 +99,13 @@ def check_comparable(old: Run, new: Run) -> None:
             raise InputError(unanswered_message(run))
     if old.kind != new.kind:
         raise InputError(f"incomparable: the baseline is of {old.kind} questions, and this run of {new.kind}")
-    if new.provenance.get("judge") not in (None, judge := old.provenance.get("judge")):
-        raise InputError(f"incomparable: the baseline had {f'another judge ({judge})' if judge else 'no judge'}")
+    if (judge := old.provenance.get("judge")) != new.provenance.get("judge"):
+        had = f"the judge {judge}" if judge else "no judge"
+        raise InputError(f"incomparable: the baseline had {had}, and --av-judge must be the same")
     absent = [key for key in new.items if key not in old.items]
     if old.provenance.get("questions") != new.provenance.get("questions"):
+        if _differ_in_zeros(old, new):
+            raise InputError("incomparable: the clips' ids have other leading zeros, as after a spreadsheet")
         gone = sum(key not in new.items for key in old.items)
         counts = f" ({len(absent):,} are new or changed" + (")" if new.is_narrowed else f", {gone:,} are gone)")
         raise InputError(f"incomparable: the baseline is for other questions, labels or conditions{counts}")
@@ -115,6 +118,11 @@ def check_comparable(old: Run, new: Run) -> None:
     sizes = {name: estimates[counted].n for name, estimates in new.metrics.items() if counted in estimates}
     if not sizes or sizes != {name: len(items) for name, items in new.slices.items()}:
         raise InputError("incomparable: the new run's questions are not those that its metrics were counted on")
+
+
+def _differ_in_zeros(old: Run, new: Run) -> bool:
+    theirs, ours = ({item.video for item in run.items.values()} for run in (old, new))
+    return not ours <= theirs and {video.lstrip("0") for video in ours} <= {video.lstrip("0") for video in theirs}
 
 
 def compare(old: Run, new: Run, strictness: Strictness) -> Comparison:
@@ -147,7 +155,8 @@ def _change(gate: Gate, name: str, metric: str, exact: bool) -> Change:
     if exact and not regressed:
         flips = [index for index, item in enumerate(after) if item.answer != before[index].answer]
         regressed = bool(flips)
-    low, high = paired.interval()
+    most = METRICS[metric].ceiling if metric in METRICS else 1
+    low, high = (max(-most, min(most, bound)) for bound in paired.interval())
     return Change(
         slice=name,
         metric=metric,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from avconflict.harness.formats import activitynet_qa, cmm, msvd_qa, music_avqa,
 from avconflict.harness.formats.layout import Layout, one_file, padded_ids
 from avconflict.harness.questions import CAPTION_TASK, CAPTIONS, QA, YES_NO, Kind, Question, by_slice, of_kind
 from avconflict.harness.rows import Row, read_rows
+from avconflict.harness.settings import YES_NO_SUFFIX, Prompting
 
 DEMO = "demo"
 DEMO_FILE = Path(__file__).parent / "demo" / "questions.json"
@@ -37,7 +38,7 @@ class Dataset:
     format: str | None = None
     locate: Callable[[Path, str], ClipFiles] = field(default=one_file, compare=False)
     given_ids: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """The file's own `question_id` of each question that has one."""
+    """The file's own `question_id` or `id` of each question that has one."""
     stray_label: str | None = None
     """A fault only where Yes/No questions are picked out from the rest."""
     _slices: dict[Kind, dict[str, list[Question]]] = field(default_factory=dict, init=False, compare=False)
@@ -70,8 +71,16 @@ class Dataset:
 
     def clip_files(self, video: str) -> ClipFiles:
         if video not in self._files:
-            self._files[video] = self.locate(self.videos, video)
+            self._files[video] = self.locate(self.videos, self._padded_ids.get(video, video))
         return self._files[video]
+
+    def prompting(self, chosen: Prompting) -> Prompting:
+        """With the benchmark's own way of asking for yes or no, unless the user chose one."""
+        return replace(chosen, suffix=cmm.SUFFIX) if self.format == "cmm" and chosen.suffix == YES_NO_SUFFIX else chosen
+
+    @cached_property
+    def _padded_ids(self) -> dict[str, str]:
+        return {} if self.format else padded_ids(self.videos)
 
 
 def load_dataset(source: str, name: str | None = None, videos: Path | None = None, limit: int | None = None) -> Dataset:
@@ -81,9 +90,9 @@ def load_dataset(source: str, name: str | None = None, videos: Path | None = Non
     layout = benchmark.convert(rows, path) if benchmark else Layout(rows)
     if videos is None or source == DEMO:
         videos = _default_folder(path, layout)
-    rows = _with_leading_zeros(layout.rows, videos)
+    rows = layout.rows
     questions = plain.row_by_row(rows)
-    given_ids = {own.id: row.optional(["question_id"]) for own, row in zip(questions, rows, strict=True)}
+    given_ids = {own.id: _given_id(row) for own, row in zip(questions, rows, strict=True)}
     return Dataset(
         name or (DEMO if source == DEMO else path.stem),
         path,
@@ -98,6 +107,11 @@ def load_dataset(source: str, name: str | None = None, videos: Path | None = Non
     )
 
 
+def _given_id(row: Row) -> str | None:
+    given = row.cells.get("question_id", row.cells.get("id"))
+    return str(given).strip() if isinstance(given, str | int) else None
+
+
 def _default_folder(path: Path, layout: Layout) -> Path:
     """One of the layout's, or the file's own if the first clip's path starts there."""
     folders = [path.parent / name for name in layout.folders]
@@ -105,13 +119,3 @@ def _default_folder(path: Path, layout: Layout) -> Path:
     first = layout.rows[0].required(plain.VIDEO)
     found = (folder for folder in (usual, path.parent) if os.path.isfile(layout.locate(folder, first).paths[0]))  # noqa: PTH113
     return next(found, usual)
-
-
-def _with_leading_zeros(rows: list[Row], videos: Path) -> list[Row]:
-    padded = padded_ids(videos)
-
-    def restored(row: Row) -> Row:
-        ids = {names[0]: row.optional(names) for names in (plain.VIDEO, plain.TWIN)}
-        return row.replacing(**{column: padded[video] for column, video in ids.items() if video in padded})
-
-    return list(map(restored, rows)) if padded else rows

@@ -55,6 +55,7 @@ class Description:
             "family": kind,
             **{name: value for name, value in known.items() if value},
             "hears": self.hears,
+            **({"sound": "float"} if kind == ENDPOINT else {}),
             **{name: getattr(inputs, name) for name in HONOURED_INPUTS[kind]},
             "libraries": {"av": version("av")},
         }

@@ -73,19 +73,20 @@ def _infer(needs: Sequence[Need], options: Options) -> tuple[list[Run], Work]:
         for need, by_id in zip(needs, asks, strict=True):
             checkpoint = checkpoints[need.model.source]
             provenance = answerer.provenance(checkpoint, need.decoder)
-            provenance = provenance | options.prompting.provenance(brief=need.kind == QA)
+            provenance = provenance | need.dataset.prompting(options.prompting).provenance(brief=need.kind == QA)
             notes = _clip_notes(checkpoint, {ask.files for ask in by_id.values()}, answerer)
             runs.append(build_run(need, {key: next(replies) for key in by_id}, provenance, notes))
     return runs, answerer.work
 
 
 def _asks(need: Need, checkpoint: Checkpoint, options: Options) -> dict[str, Ask]:
+    prompting = need.dataset.prompting(options.prompting)
     return {
         question.id: Ask(
             checkpoint,
             need.decoder,
             need.dataset.clip_files(question.video),
-            options.prompting.prompt(question.text, yes_no=question.is_yes_no, brief=need.kind == QA),
+            prompting.prompt(question.text, yes_no=question.is_yes_no, brief=need.kind == QA),
         )
         for question in need.questions
     }

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PureWindowsPath
 
 from avconflict.harness.datasets import Dataset
 from avconflict.harness.errors import InputError
@@ -17,7 +17,7 @@ from avconflict.harness.settings import QA_SUFFIX, YES_NO_SUFFIX, Prompting
 CLIP = plain.VIDEO
 # The papers' scripts write the clip's id here for AVHBench, and the question's for other benchmarks.
 ID = ("id", "question_id")
-VIDEO = (*CLIP[:2], ID[0], *CLIP[2:], ID[1])
+VIDEO = (*CLIP, *ID)
 TEXT = plain.TEXT
 # Not `answer`: in AVCD's outputs, and in question files, that is the label.
 PREDICTION = ("prediction", "pred", "response", "output", "model_answer", "model_output", "completion")
@@ -34,33 +34,42 @@ class _Prediction:
     place: str
 
 
+Asked = tuple[str, str]
+"""A clip and a wording."""
+
+
 def match_predictions(path: Path, dataset: Dataset, prompting: Prompting) -> dict[str, Answer | Failure]:
     """A reply for every question of the data set, by its id. Repeated questions share out their rows."""
     endings = [own.strip().casefold() for own in (prompting.suffix, YES_NO_SUFFIX, prompting.qa_suffix, QA_SUFFIX)]
-    wanted: dict[tuple[str, str], list[Question]] = defaultdict(list)
-    by_given_id: dict[tuple[str | None, str], set[str]] = defaultdict(set)
+    wanted: dict[Asked, list[Question]] = defaultdict(list)
+    by_given_id: dict[str | None, set[Asked]] = defaultdict(set)
     for question in dataset.questions:
-        video, wording = _without_extension(question.video), _wording(question.text, endings)
-        wanted[video, wording].append(question)
+        asked = _without_extension(question.video), _wording(question.text, endings)
+        wanted[asked].append(question)
         if question.id in dataset.given_ids:
-            by_given_id[dataset.given_ids[question.id], wording].add(video)
+            by_given_id[dataset.given_ids[question.id]].add(asked)
     videos = _spellings({video for video, _ in wanted})
 
-    found: dict[tuple[str, str], list[_Prediction]] = defaultdict(list)
-    rows = read_rows(path, [VIDEO, TEXT, PREDICTION])
-    worded = [(row, _wording(row.required(TEXT), endings)) for row in rows]
+    def by_id(row: Row) -> list[Asked]:
+        text, alike = row.optional(TEXT), by_given_id.get(row.optional(ID[::-1]), ())
+        return [asked for asked in alike if text is None or asked[1] == _wording(text, endings)]
+
+    def by_clip(row: Row) -> list[Asked]:
+        named = _without_extension(cmm.clip_id(row) if cmm.recognises(row, path) else row.required(VIDEO))
+        wording = _wording(row.required(TEXT), endings)
+        return [(videos[form], wording) for form in _looser_forms(named) if form in videos][:1]
+
+    found: dict[Asked, list[_Prediction]] = defaultdict(list)
+    rows = read_rows(path, [VIDEO, TEXT, PREDICTION], *([[ID, PREDICTION]] if by_given_id else []))
     # Decided for the whole file, since one number can be a question's id and a clip's too.
-    ids_are_of_questions = 2 * sum((row.optional(ID), wording) in by_given_id for row, wording in worded) > len(rows)
-    for row, wording in worded:
-        if ids_are_of_questions and not row.optional(CLIP):
-            clips = by_given_id.get((row.optional(ID), wording), set())
-            if len(clips) > 1:
-                raise InputError(f"{row.place}: questions on several clips have this id and wording; add `video_id`")
-        else:
-            named = _without_extension(cmm.clip_id(row) if cmm.recognises(row, path) else row.required(VIDEO))
-            clips = {next((videos[name] for name in _looser_forms(named) if name in videos), named)}
-        for video in clips:
-            found[video, wording].append(_read(row))
+    ids_are_of_questions = 2 * sum(bool(by_id(row)) for row in rows) > len(rows)
+    for row in rows:
+        is_whole = row.optional(CLIP) and row.optional(TEXT)
+        matched = by_id(row) if ids_are_of_questions and not is_whole else by_clip(row)
+        if len(matched) > 1:
+            raise InputError(f"{row.place}: several questions have this id; give the clip and the question's text")
+        for asked in matched:
+            found[asked].append(_read(row))
     if not found.keys() & wanted.keys():
         raise InputError(f"{path}: no row has the clip and the wording of any question; is it for another data set?")
 
@@ -113,9 +122,10 @@ def _without_extension(video: str) -> str:
 
 
 def _looser_forms(video: str) -> list[str]:
-    """Scripts write a clip's whole path, and spreadsheets drop leading zeros."""
-    name = PurePosixPath(video).name
-    return [video, name, name.lstrip("0") or "0"] if name.isdecimal() else [video, name]
+    """Scripts write a clip's whole path, ActivityNet's files start with v_, and spreadsheets take ids for numbers."""
+    name = PureWindowsPath(video).name
+    number = name.removesuffix(".0")
+    return [video, name, number.lstrip("0") or "0"] if number.isdecimal() else [video, name, name.removeprefix("v_")]
 
 
 def _spellings(videos: set[str]) -> dict[str, str]:

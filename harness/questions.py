@@ -66,6 +66,11 @@ def of_kind(questions: Sequence[Question], kind: Kind) -> list[Question]:
         return [question for question in questions if question.is_yes_no]
     if kind == QA:
         return [question for question in questions if not question.is_caption]
+    # Rows with one clip and one prompt are one caption's references.
+    return list({(row.video, row.text): row for row in caption_rows(questions)}.values())
+
+
+def caption_rows(questions: Sequence[Question]) -> list[Question]:
     captions = [question for question in questions if question.is_caption]
     return captions or [question for question in questions if not question.task and not question.is_yes_no]
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from avconflict.harness.errors import InputError
 
 YES_NO_SUFFIX = " Answer yes or no."
-# CMM's questions end like this.
-OWN_YES_NO_SUFFIX = "Answer with yes or no."
 QA_SUFFIX = " Answer the question using a single word or phrase."
 YES_NO_TOKENS = 8
 OPEN_TOKENS = 64
@@ -54,9 +52,8 @@ class Prompting:
         """`brief` is for an open question whose answer is to be matched."""
         # Ini files and shells drop the leading space, and some question files already end in the suffix.
         suffix = (self.suffix if yes_no else self.qa_suffix if brief else "").strip()
-        is_told = question.endswith(suffix) or (self.suffix == YES_NO_SUFFIX and question.endswith(OWN_YES_NO_SUFFIX))
         limit = self.max_new_tokens or (YES_NO_TOKENS if yes_no else OPEN_TOKENS)
-        return Prompt(question if is_told else f"{question} {suffix}", limit)
+        return Prompt(question if question.endswith(suffix) else f"{question} {suffix}", limit)
 
 
 @dataclass(frozen=True)

@@ -114,8 +114,13 @@ def test_ids_get_back_the_leading_zeros_of_their_clips(tmp_path):
     for name in ("007.mp4", "8.mp4", "008.mp4", "09.mp4", "009.mp4"):
         (tmp_path / "videos" / name).touch()
     data = load_dataset(str(write_json(tmp_path / "q.json", [ROW | {"video_id": video} for video in (7, 8, 9)])))
-    assert [question.video for question in data.questions] == ["007", "8", "9"]
-    assert data.questions[0] == dataset([ROW | {"video_id": "007"}]).questions[0]
+    assert [data.clip_files(q.video).picture.name for q in data.questions] == ["007.mp4", "8.mp4", "9.mp4"]
+
+
+def test_a_class_column_called_label_is_not_taken_for_the_answer(tmp_path):
+    (tmp_path / "q.csv").write_text("video,label,question,answer\na,dog,How many?,two\n")
+    with pytest.raises(InputError, match="line 2: `label` and `answer` differ"):
+        load_dataset(str(tmp_path / "q.csv"))
 
 
 def test_a_plain_table_may_give_paths_from_its_own_folder(tmp_path):

@@ -45,7 +45,7 @@ def test_a_run_survives_overload_and_keeps_to_its_concurrency(tmp_path):
     assert server.requests[-1]["messages"][0] == {"role": "system", "content": "Be brief."}
     assert (server.requests[-1]["model"], server.requests[-1]["max_tokens"]) == ("/srv/models/omni", 8)
     assert asked.provenance.keys() == {
-        *("family", "model", "hears", "system_prompt", "frames", "mute", "blank", "engine", "libraries")
+        *("family", "model", "hears", "sound", "system_prompt", "frames", "mute", "blank", "engine", "libraries")
     }
     assert asked.provenance["model"] == "omni"
 

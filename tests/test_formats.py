@@ -133,7 +133,9 @@ def test_cmm_gives_each_question_only_the_senses_that_its_row_names(tmp_path):
         "audio-language": ClipFiles(None, sound),
         "both": ClipFiles(picture, sound),
     }
-    assert {Prompting().prompt(q.text, yes_no=True).text for q in data.questions} == {row["question"] for row in CMM}
+    assert {data.prompting(Prompting()).prompt(q.text, yes_no=True).text for q in data.questions} == {
+        row["question"] for row in CMM
+    }
     with pytest.raises(InputError, match="row 1: it has neither"):
         load_dataset(str(write_json(tmp_path / "all.json", [cmm_row(None, None, "Dog?", "no")])))
 

@@ -139,3 +139,12 @@ def test_findings_name_chance_skew_and_a_moved_bias():
     assert "From p0.3 to p0.6, bias moved while accuracy did not" in said
     mostly_no = dataset([row | {"label": "No"} if row["text"] == "Dog seen?" else row for row in question_rows(40)])
     assert "conflict is 80.0% No" in next(findings([run(mostly_no, lambda q: q.label)]))
+
+
+def test_ids_that_lost_their_zeros_are_named_as_the_cause():
+    rows = question_rows(12)
+    old, new = (
+        run(dataset(own), lambda q: q.label) for own in (rows, [r | {"video_id": int(r["video_id"])} for r in rows])
+    )
+    with pytest.raises(InputError, match="leading zeros"):
+        compare(old, new, Strictness())

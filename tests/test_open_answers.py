@@ -58,10 +58,12 @@ def cider_d(answer, references, corpus):
 @given(st.lists(st.tuples(st.integers(0, 4), SENTENCES, SENTENCES), min_size=1, max_size=8))
 def test_cider_follows_its_paper_with_pooled_references(rows):
     data = captions([label for _, label, _ in rows], [video for video, _, _ in rows])
-    answers = {question.id: answer for question, (_, _, answer) in zip(data.questions, rows, strict=True)}
+    asked = data.slices_of("captions")["all"]
+    answers = {question.id: answer for question, (_, _, answer) in zip(asked, rows, strict=False)}
+    assert len(asked) == len({video for video, _, _ in rows})
     pooled = {q.video: [own.label.split() for own in data.questions if own.video == q.video] for q in data.questions}
     scores = caption_scores(data.questions, answers)
-    for question in data.questions:
+    for question in asked:
         expected = cider_d(answers[question.id].split(), pooled[question.video], list(pooled.values()))
         assert scores[question.id]["cider"] == pytest.approx(expected, abs=1e-9)
 
@@ -111,6 +113,7 @@ def test_a_sample_gets_the_scores_of_the_whole_file():
         ("**More than 10**", "more than ten", True),
         ("Yes, it is.", "Yes", True),
         ("A", "a", True),
+        ("False.", "No", True),
         ("The", "a", False),
         ("one or two", "two", False),
         ("piano", "No", False),
@@ -157,3 +160,22 @@ def test_captions_from_a_prior_fail_and_better_ones_pass():
     }
     assert not compare(fair, good, Strictness()).regressions
     assert not compare(prior, fair, Strictness()).regressions
+
+
+@pytest.mark.parametrize(("moved", "fails"), [(range(59, 75), True), (range(30), False)])
+def test_a_second_opening_that_overtakes_the_first_is_judged_by_the_captions_that_moved(moved, fails):
+    """Thirty open one way and 29 another. The second leads once it gains captions, or the first loses them."""
+    data = captions(["A dog barks."] * 100)
+
+    def old(question):
+        number = int(question.video)
+        return "One two three four" if number < 30 else "Five six seven eight" if number < 59 else question.video
+
+    def new(question):
+        taken = "Five six seven eight" if fails else f"Other {question.video}"
+        return taken if int(question.video) in moved else old(question)
+
+    comparison = compare(*(run(data, side, kind="captions") for side in (old, new)), Strictness())
+    change = comparison.change("all", "common_opening")
+    assert (change.regressed, change.flipped) == (fails, len(moved))
+    assert -1 <= change.low <= change.high <= 1

@@ -59,7 +59,7 @@ def test_captions_have_a_baseline_of_their_own_and_fail_on_a_prior(tmp_path):
     failed = suite(tmp_path, *GIVEN, "-n", "2", name="captions")
     assert failed.status == 1
     assert '24 of 24 open with "a person is playing"' in failed.output
-    assert "common_opening on conflict: 8.3% -> 100.0%" in failed.output
+    assert "common_opening on conflict: 0.0% -> 100.0%" in failed.output
     assert "cider on all: 1000.0 -> 0.0" in failed.output
     compared = command(tmp_path, "diff", "baselines", "results.json")
     assert compared.status == 1 and "cider on all: 1000.0 -> 0.0" in compared.output
@@ -102,6 +102,7 @@ def test_open_questions_are_matched_and_judged_by_type(tmp_path):
 
     # The server has gone, and its verdicts are stored.
     assert suite(tmp_path, *judged, name="qa").status == 0
+    assert "the baseline had the judge fair" in suite(tmp_path, *GIVEN, name="qa").output
     unjudged = suite(tmp_path, *GIVEN, "--av-update", name="qa")
     assert unjudged.status == 1 and "it holds a judge's verdicts" in unjudged.output
 

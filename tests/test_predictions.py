@@ -5,6 +5,7 @@ import pytest
 from support.made_up import OTHER, dataset, question_rows, write_json, write_predictions
 from support.suite import suite
 
+from avconflict.harness.datasets import load_dataset
 from avconflict.harness.errors import InputError
 from avconflict.harness.jobs import Answer
 from avconflict.harness.predictions import match_predictions
@@ -103,3 +104,20 @@ def test_a_word_processors_apostrophe_still_matches(tmp_path):
     row = ROWS[0] | {"text": "Is the man's dog heard?"}
     path = write_predictions(tmp_path / "p.json", [row | {"text": "Is the man\u2019s dog heard?"}])
     assert [reply for _, reply in matched(path, [row])] == [Answer("Yes")]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda row, number: {"id": number, "file": f"D:\\clips\\{row['video_id']}.mp4", "question": row["text"]},
+        lambda row, number: {"video": float(row["video_id"]), "question": row["text"]},
+        lambda row, number: {"id": row["id"], "question": row["text"]},
+        lambda row, number: {"question_id": row["id"]},
+    ],
+)
+def test_rows_find_their_questions_by_clip_or_by_the_question_files_own_id(tmp_path, form):
+    rows = [row | {"id": f"q{number}"} for number, row in enumerate(ROWS)]
+    data = load_dataset(str(write_json(tmp_path / "q.json", rows)))
+    said = [form(row, n) | {"prediction": answer_to(row["video_id"], row["text"])} for n, row in enumerate(rows)]
+    replies = match_predictions(write_json(tmp_path / "p.json", said), data, Prompting())
+    assert all(replies[q.id] == Answer(answer_to(q.video, q.text)) for q in data.questions)

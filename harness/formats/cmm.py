@@ -8,6 +8,7 @@ from avconflict.harness.formats.layout import Layout
 from avconflict.harness.rows import Row
 
 COLUMNS = [["video_path"], ["audio_path"], ["question"], ["answer"]]
+SUFFIX = "Answer with yes or no."
 
 
 def recognises(row: Row, path: Path) -> bool:

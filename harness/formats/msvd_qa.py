@@ -23,10 +23,7 @@ def convert(rows: list[Row], path: Path) -> Layout:
         return ClipFiles(find_clip(folder, names.get(video, video), f"vid{video}", video), None)
 
     # The benchmark's question types are what, who, how, when and where.
-    converted = [
-        row.replacing(task=row.required(["question"]).split()[0].lower(), question_id=row.optional(["id"]))
-        for row in rows
-    ]
+    converted = [row.replacing(task=row.required(["question"]).split()[0].lower()) for row in rows]
     return Layout(converted, "msvd-qa", picture_only, ("videos", "video", "YouTubeClips"), has_open_answers=True)
 
 

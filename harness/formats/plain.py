@@ -53,6 +53,8 @@ def row_by_row(rows: list[Row]) -> list[Question]:
             raise InputError(f"{row.place}: a task cannot be called {task!r}, which is the name of a slice")
         task = spellings.get(task.casefold(), task)
         fields.append((row.required(VIDEO), task, row.required(TEXT), _label(row, task)))
+    if not any(label in (YES, NO) for *_, label in fields):
+        _refuse_two_answers(rows)
     conditions = _conditions(rows, fields)
 
     # Rows may repeat, even with opposite labels. Each is kept; only rows equal in every field need a number.
@@ -72,6 +74,13 @@ def _label(row: Row, task: str) -> str:
     if task in YES_NO_TASKS and label not in (YES, NO):
         raise InputError(f"{row.place}: the label must be Yes or No in {task}, not {label!r}")
     return label
+
+
+def _refuse_two_answers(rows: list[Row]) -> None:
+    """`label` is often a clip's class. Only where it holds Yes or No is it surely the answer."""
+    for row in rows:
+        if len({tidy(text).casefold() for name in LABEL[:2] if (text := row.optional([name]))}) > 1:
+            raise InputError(f"{row.place}: `label` and `answer` differ; rename the one that is not the right answer")
 
 
 def stray_label(rows: list[Row], questions: list[Question]) -> str | None:

@@ -43,7 +43,7 @@ class Study:
         if model.has_fixed_answers or model.external:
             raise NotApplicable(f"{model.name} only returns text, so there is nothing to look inside")
         self._prober, self._model, self._dataset = prober, model, dataset
-        self._settings, self._prompting = settings, prompting
+        self._settings, self._prompting = settings, dataset.prompting(prompting)
         self._checkpoint = model.checkpoint()
         if self._checkpoint.intervention:
             raise NotApplicable(f"{model.name} is an intervention; probe the model that it goes on")

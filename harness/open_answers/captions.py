@@ -39,28 +39,17 @@ def caption_scores(rows: Sequence[Question], answers: Mapping[str, str]) -> dict
     for row in rows:
         # The scorer cannot take a file in which no reference has a word.
         references[row.video, row.text].append(tokens(row.label) or (row.label,))
-    answered = [row for row in rows if row.id in answers]
-    cider = _cider(references, [((row.video, row.text), tokens(answers[row.id])) for row in answered])
+    keys = {(row.video, row.text): row.id for row in rows if row.id in answers}
+    said = {prompt: tokens(answers[key]) for prompt, key in keys.items()}
+    _, cider = Cider().compute_score(
+        {prompt: [" ".join(words) for words in own] for prompt, own in references.items()},
+        {prompt: [" ".join(said.get(prompt, ()))] for prompt in references},
+    )
     return {
-        row.id: {
-            "cider": own,
-            "meteor": meteor_score(
-                references[row.video, row.text], tokens(answers[row.id]), stemmer=_STEMMER, wordnet=_NO_SYNONYMS
-            ),
+        keys[prompt]: {
+            "cider": float(own),
+            "meteor": meteor_score(references[prompt], said[prompt], stemmer=_STEMMER, wordnet=_NO_SYNONYMS),
         }
-        for row, own in zip(answered, cider, strict=True)
+        for prompt, own in zip(references, cider, strict=True)
+        if prompt in said
     }
-
-
-def _cider(
-    references: Mapping[tuple[str, str], list[tuple[str, ...]]], answers: list[tuple[tuple[str, str], tuple[str, ...]]]
-) -> list[float]:
-    """The scorer takes one answer for each prompt, so rows of one prompt that differ in their answers take turns."""
-    texts = {prompt: [" ".join(words) for words in own] for prompt, own in references.items()}
-    scores: dict[tuple[tuple[str, str], tuple[str, ...]], float] = {}
-    while turn := {prompt: words for prompt, words in answers if (prompt, words) not in scores}:
-        _, values = Cider().compute_score(texts, {prompt: [" ".join(turn.get(prompt, ()))] for prompt in texts})
-        scores |= {
-            (prompt, turn[prompt]): float(own) for prompt, own in zip(texts, values, strict=True) if prompt in turn
-        }
-    return [scores[answer] for answer in answers]

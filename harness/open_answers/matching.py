@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from avconflict.harness.questions import Question
-from avconflict.harness.reading import parse
+from avconflict.harness.reading import NO, YES, parse
 
 ARTICLES = frozenset(["a", "an", "the"])
 _NUMBER_WORDS = (
@@ -26,7 +26,8 @@ def normalised(text: str) -> list[str]:
 def matches(answer: str, question: Question) -> bool:
     """The whole answer must match: one that merely holds the reference could list every possibility."""
     if question.is_yes_no:
-        return parse(answer) == question.label
+        # The labels true and false are read as Yes and No.
+        return question.label in (parse(answer), {"true": YES, "false": NO}.get(" ".join(normalised(answer))))
     return (normalised(answer) or answer.strip()) == (normalised(question.label) or question.label)
 
 

@@ -24,16 +24,17 @@ class Metric:
     kinds: tuple[Kind, ...]
     top: float = 1
     """A hundred points."""
+    ceiling: float = 1
     is_judged: bool = False
     better: int = 1
 
 
 METRICS = {
     "accuracy": Metric("Match", (QA,)),
-    "cider": Metric("CIDEr", (CAPTIONS,)),
+    "cider": Metric("CIDEr", (CAPTIONS,), ceiling=10),
     "meteor": Metric("METEOR", (CAPTIONS,)),
     "judge_accuracy": Metric("Judged right", (QA,), is_judged=True),
-    "judge_score": Metric("Judge's 0-5", (CAPTIONS, QA), top=JUDGE_TOP, is_judged=True),
+    "judge_score": Metric("Judge's 0-5", (CAPTIONS, QA), top=JUDGE_TOP, ceiling=JUDGE_TOP, is_judged=True),
     OPENING: Metric("Common opening", (CAPTIONS,), better=-1),
 }
 
@@ -51,10 +52,10 @@ def commonest_opening(captions: Iterable[str]) -> tuple[str, int]:
     return min(Counter(map(opening, captions)).items(), key=lambda pair: (-pair[1], pair[0]))
 
 
-def values(metric: str, items: Sequence[Item]) -> Floats:
-    """One per item of a slice."""
+def values(metric: str, items: Sequence[Item], phrase_from: Sequence[Item] = ()) -> Floats:
+    """One per item of a slice. The common opening is that of the items themselves, or of `phrase_from`."""
     if metric == OPENING:
-        phrase, _ = commonest_opening(item.answer or "" for item in items)
+        phrase, _ = commonest_opening(item.answer or "" for item in phrase_from or items)
         return np.array([opening(item.answer or "") == phrase for item in items], dtype=float)
     return np.array([(item.scores or {})[metric] for item in items], dtype=float)
 
@@ -69,5 +70,7 @@ def score_open(items: Sequence[Item], metrics: Sequence[str]) -> dict[str, Estim
         mean, top = float(column.mean()), METRICS[metric].top
         bounds = interval(mean, top * Resampled(len(per_clip))(total / top, sizes))
         value, low, high = (round(number, DECIMALS) for number in (mean, *bounds))
-        estimates[metric] = Estimate(value, low, high, len(items))
+        # One caption always has its own opening.
+        is_defined = metric != OPENING or len(items) > 1
+        estimates[metric] = Estimate(value, low, high, len(items)) if is_defined else Estimate(None, None, None, 1)
     return estimates

@@ -10,7 +10,7 @@ from avconflict.harness.items import Item
 from avconflict.harness.metrics import DECIMALS
 from avconflict.harness.open_answers.judging import Scores, Submission, get_verdicts, judge_provenance
 from avconflict.harness.open_answers.matching import matches
-from avconflict.harness.questions import CAPTIONS, Kind, of_kind
+from avconflict.harness.questions import CAPTIONS, Kind, caption_rows
 from avconflict.harness.store import Store
 
 
@@ -21,7 +21,7 @@ def with_scores(items: Mapping[str, Item], dataset: Dataset, kind: Kind) -> tupl
         return _adding(items, {key: {"accuracy": int(matches(answers[key], items[key]))} for key in answers}), {}
     from avconflict.harness.open_answers.captions import LIBRARIES, caption_scores  # NLTK takes a second to import.
 
-    return _adding(items, caption_scores(of_kind(dataset.questions, kind), answers)), {"scorers": LIBRARIES}
+    return _adding(items, caption_scores(caption_rows(dataset.questions), answers)), {"scorers": LIBRARIES}
 
 
 def with_verdicts(

@@ -75,7 +75,8 @@ def browser_data(report: Report, sources: Sources, page: Path) -> dict[str, Any]
         item = replies[0].new
         clip = clips[replies[0].clip]
         about = [text(item.text), text(item.label), text(item.task), text(item.condition)]
-        questions.append([clip, *about, list(map(text, item.slices)), [_reply(own, text) for own in replies]])
+        slices = item.slices if replies[0].kind == YES_NO else item.open_slices
+        questions.append([clip, *about, list(map(text, slices)), [_reply(own, text) for own in replies]])
     return {
         "flags": FLAGS,
         "pageSize": PAGE_SIZE,
