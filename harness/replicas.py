@@ -27,6 +27,8 @@ MEDIA_SECONDS = 300
 # Start times are worked out from the time of boot, which moves when the clock is set.
 CLOCK_SLACK_SECONDS = 5
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+# By default glibc hands each large tensor back to the kernel, and faults its pages in again for the next layer.
+KEEP_FREED_MEMORY = {"MALLOC_TOP_PAD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 # Not multiprocessing, which allows no children in a daemonic process such as a Dask worker.
 SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 # Clears up after a replica when told to. If we die instead, it first gives the replica a second to end its own
@@ -93,7 +95,7 @@ class Replica:
     def submit(self, function: Callable[[Task, Placement], Result], task: Task) -> Future[Result]:
         if not (self.process and self.process.alive):
             threads = dict.fromkeys(THREAD_VARIABLES, str(self._placement.threads))
-            self.process = _Process({**self._environment, **threads})
+            self.process = _Process({**KEEP_FREED_MEMORY, **self._environment, **threads})
         return self.process.call(function, task, self._placement)
 
 
