@@ -17,7 +17,7 @@ MINI = "mini-actc"
 # Neither the demo's nor the training clips'.
 SCENE_SEED = 4
 OPEN_QUESTIONS = ("What makes the sound?", "What can be seen?", "What colour is the background?")
-GPU_SAMPLE = 200
+GPU_SAMPLE = 150
 
 
 def write_scenes(folder: Path, count: int) -> list[dict]:
@@ -69,7 +69,7 @@ def full_size(folder: Path, clips: int = CLIPS, device: str = "cuda:0", shape: s
     ours, items = _ours(folder, "conflict", "./model", [f"--av-devices={device}"])
     sample = Random(0).sample(items, min(GPU_SAMPLE, len(items)))
     naive, found = _naive(folder, "conflict", sample, "answer", "./model", "--loop=authors", f"--device={device}")
-    naive = replace(naive, seconds=naive.seconds + found["loop_seconds"] * (len(items) / len(sample) - 1))
+    naive = replace(naive, seconds=naive.seconds + found["seconds_each"] * (len(items) - len(sample)))
     answers = [item["answer"] for item in sample]
     differing = sum(mine != theirs for mine, theirs in zip(answers, found["answers"], strict=True))
     size = f"{len(items):,} questions on {clips:,} clips; {differing} of {len(sample)} sampled answers differ"

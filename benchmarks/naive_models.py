@@ -44,13 +44,17 @@ def answer(model: str, loop: str = "generate", device: str = "cpu") -> None:
     if loop == "avcd":
         from contrastive_decoding import released
 
+    def answer_each(asked: list[tuple[Path, Prompt]]) -> list[list[int]]:
+        if loop == "generate":
+            return stock_generate(family, asked, variant)
+        return (released if loop == "avcd" else authors_loop)(family, asked)
+
+    first, *others = _asked()
+    answers = answer_each([first])
     start = time.perf_counter()
-    if loop == "generate":
-        answers = stock_generate(family, _asked(), variant)
-    else:
-        answers = (released if loop == "avcd" else authors_loop)(family, _asked())
+    answers += answer_each(others)
     texts = family.tokenizer.batch_decode(answers, skip_special_tokens=True)
-    _save({"answers": texts, "loop_seconds": time.perf_counter() - start})
+    _save({"answers": texts, "seconds_each": (time.perf_counter() - start) / max(1, len(others))})
 
 
 @app.command()

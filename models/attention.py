@@ -15,6 +15,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from avconflict.harness.errors import InputError
+from avconflict.models.transfer import sent
 
 IMPLEMENTATION = "avconflict_packed"
 PREFIX = 0
@@ -46,8 +47,15 @@ class ClipAttention:
     """
 
     def __init__(
-        self, prefix_length: int, question_lengths: Sequence[int], *, cache: bool, blocks: Blocks | None = None
+        self,
+        prefix_length: int,
+        question_lengths: Sequence[int],
+        *,
+        cache: bool,
+        blocks: Blocks | None = None,
+        parents: Sequence[int] | None = None,
     ) -> None:
+        """Each question continues the prefix, unless `parents` names an earlier one. They count from 1."""
         self._blocks, self._keeps_past, self._prefix_length = blocks, cache, prefix_length
         self._past: dict[nn.Module, tuple[Tensor, Tensor]] = {}
         self._lineages, self._ends = [[PREFIX]], [prefix_length]
@@ -55,7 +63,7 @@ class ClipAttention:
         self._place = torch.arange(prefix_length)
         self.watched_layers = 0
         """In this many of the first layers, note where each new segment's last token attends."""
-        self.advance([(PREFIX, length) for length in question_lengths])
+        self.advance(list(zip(parents or [PREFIX] * len(question_lengths), question_lengths, strict=True)))
         self._new_prefix = prefix_length
 
     def advance(self, steps: Sequence[tuple[int, int]]) -> None:
@@ -122,8 +130,8 @@ class ClipAttention:
     def _last_attention(self, query: Tensor, key: Tensor, scale: float | None, window: int | None) -> Tensor:
         """[heads, new segments, keys]. Fused attention does not give its weights, so these few rows are redone."""
         heads, size = query.shape[1], query.shape[-1]
-        if key.device not in self._row_indices:  # Each copy to a GPU would wait for it.
-            self._row_indices[key.device] = torch.tensor(self._last_rows, device=key.device)
+        if key.device not in self._row_indices:
+            self._row_indices[key.device] = sent(torch.tensor(self._last_rows), key.device)
         last_rows = self._row_indices[key.device]
         rows = query[0, :, last_rows].float().reshape(key.shape[1], -1, size)
         scores = (rows @ key[0].float().mT).reshape(heads, len(self._last_rows), -1) * (scale or size**-0.5)
@@ -158,7 +166,7 @@ class ClipAttention:
             visible = _within(self._place[:length, None] - self._place[:length], window)
             if self._blocks:
                 visible = self._blocks.widen(visible, window)
-            self._prefix_masks[window, device] = visible.to(device)
+            self._prefix_masks[window, device] = sent(visible, device)
         return self._prefix_masks[window, device]
 
     def _attend_questions(
@@ -176,7 +184,7 @@ class ClipAttention:
             new = slice(-self._new_questions, None)
             related = self._relatives(self.new_segments)[self._segment[new] - self.new_segments.start]
             visible = related & _within(self._place[new, None] - self._place, window)
-            self._masks[window, repeats, device] = visible.repeat(repeats, 1).to(device)
+            self._masks[window, repeats, device] = sent(visible, device).repeat(repeats, 1)
         return self._masks[window, repeats, device]
 
     def _relatives(self, segments: Sequence[int]) -> Tensor:

@@ -44,11 +44,15 @@ class _Stream:
 def generate(family: Family, clips: Sequence[tuple[Tokens, Sequence[Query]]], top: int = 0) -> list[Answer | Failure]:
     """One reply per query, in order."""
     streams = [_Stream(prefix, query, _blank_answer(prefix, query)) for prefix, queries in clips for query in queries]
-    passes = Passes(family, watch=any(stream.query.decoder.name == "avcd" for stream in streams))
+    watch = any(stream.query.decoder.name == "avcd" for stream in streams)
+    passes = Passes(family, watch=watch)
     memory: dict[Any, Any] = {}
+    # A watched pass must be the latest one on its prefix when it is read.
+    guessed = [] if watch else [Pass(s.prefix, (*s.query.ids, token)) for s in streams for token in s.query.guesses]
+    ready = passes.run([*(stream.clean for stream in streams), *guessed])
     running = streams
     while running:
-        logits = passes.run(stream.clean for stream in running)
+        logits = ready | passes.run(stream.clean for stream in running if stream.clean not in ready)
         running = _still_finite(running, [[logits[stream.clean]] for stream in running])
         choices = [
             DECODERS[stream.query.decoder.name](

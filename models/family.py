@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,11 +13,13 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.reading import NO, YES
 from avconflict.harness.settings import Inputs
 from avconflict.models.adapters import Adapters
 from avconflict.models.attention import IMPLEMENTATION, Blocks, ClipAttention
 from avconflict.models.hooks import only_at
 from avconflict.models.tokens import BOTH_SENSES, Modality, Tokens
+from avconflict.models.transfer import sent
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,11 @@ class Family(ABC):
         """Switches to a variant, or with None to the base model."""
         self.adapters.use(variant)
 
+    @cached_property
+    def yes_and_no(self) -> list[int]:
+        """The first token of each."""
+        return [self.tokenizer.encode(word, add_special_tokens=False)[0] for word in (YES, NO)]
+
     @property
     def stack(self) -> PreTrainedModel:
         """The language model without its head."""
@@ -84,12 +92,12 @@ class Family(ABC):
         return self.model.get_output_embeddings()
 
     def text(self, ids: Sequence[int], positions: Sequence[int]) -> Tokens:
-        embeds = self.stack.get_input_embeddings()(torch.tensor(ids, dtype=torch.long, device=self.device))
+        embeds = self.stack.get_input_embeddings()(sent(torch.tensor(ids, dtype=torch.long), self.device))
         return Tokens(embeds, torch.tensor(positions, dtype=torch.long), torch.full((len(ids),), Modality.TEXT))
 
     def stack_inputs(self, tokens: Tokens) -> dict[str, Any]:
         """The language model's arguments for a packed row."""
-        return {"inputs_embeds": tokens.embeds[None], "position_ids": tokens.positions.unsqueeze(-2).to(self.device)}
+        return {"inputs_embeds": tokens.embeds[None], "position_ids": sent(tokens.positions.unsqueeze(-2), self.device)}
 
     def blocks(self, prefix: Tokens) -> Blocks | None:
         """Where attention within the prefix runs both ways."""

@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
+
+from avconflict.models.transfer import sent
 
 Site = tuple[Literal["input", "heads", "output"], int]
 """A decoder layer's input, its heads' outputs before o_proj, or its output; and which layer."""
@@ -29,15 +32,15 @@ def hooked(layers: nn.ModuleList, site: Site, function: Callable[[Tensor], Tenso
 @contextmanager
 def only_at(module: nn.Module, rows: Sequence[int]) -> Iterator[None]:
     """Runs a token-by-token module on these rows alone. Its output is zero elsewhere."""
-    lengths = []
+    lengths, indices = [], torch.tensor(rows)
 
     def gather(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         lengths.append(inputs[0].shape[1])
-        return inputs[0][:, rows], *inputs[1:]
+        return inputs[0][:, sent(indices, inputs[0].device)], *inputs[1:]
 
     def scatter(_: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         whole = output.new_zeros(1, lengths.pop(), output.shape[-1])
-        whole[:, rows] = output
+        whole[:, sent(indices, output.device)] = output
         return whole
 
     with module.register_forward_pre_hook(gather), module.register_forward_hook(scatter):

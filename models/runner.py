@@ -22,6 +22,7 @@ from avconflict.harness.interventions import read_intervention
 from avconflict.harness.jobs import ClipRequests, Failure, Job, Outcome, Request, Work
 from avconflict.harness.media.clip import open_clip
 from avconflict.harness.media.helpers import decoding_for
+from avconflict.harness.settings import YES_NO_TOKENS
 from avconflict.models.decoding.formulas import add_noise
 from avconflict.models.encoder import Encoder, read, senses_of
 from avconflict.models.engine import Query, generate
@@ -158,7 +159,8 @@ class RunningJob:
             return self._family.question_ids(template.format(request.prompt.text), self._job.inputs, given=given)
 
         limit = request.prompt.max_new_tokens
-        return Query(worded("{}"), limit, request.decoder, worded, partial(noised, request.prompt.text))
+        guesses = self._family.yes_and_no if 1 < limit <= YES_NO_TOKENS else ()
+        return Query(worded("{}"), limit, request.decoder, worded, partial(noised, request.prompt.text), guesses)
 
     def _noised(self, view: _View, question: str, modalities: frozenset[Modality], seed: int) -> Tokens:
         """The noise depends on the clip's content, the question, the branch and the seed, and on nothing else."""

@@ -3,15 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from avconflict.harness.media.clip import SAMPLE_RATE, Clip
+from avconflict.harness.media.clip import SAMPLE_RATE, Clip, Size
 
 
-def timed_frames(clip: Clip, count: int) -> NDArray[np.uint8]:
+def timed_frames(clip: Clip, count: int, size: Size | None = None) -> NDArray[np.uint8]:
     """The frame on screen in the middle of each of `count` equal stretches of time."""
     video = clip.info.video
     assert video is not None
     middles = (np.arange(count) + 0.5) * video.seconds / count
-    return clip.frames((np.searchsorted(video.times, middles + 1e-6) - 1).tolist())
+    return clip.frames((np.searchsorted(video.times, middles + 1e-6) - 1).tolist(), size)
 
 
 def timed_sound(clip: Clip) -> NDArray[np.int16]:

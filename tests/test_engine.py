@@ -135,3 +135,21 @@ def test_twins_have_their_picture_encoded_once(family, tiny_mini):
     with family.vision.register_forward_hook(lambda *_: calls.append(1)):
         replies = run_job(family, tiny_mini, twins)
     assert (len(replies), len(calls)) == (2, 1)
+
+
+@pytest.mark.parametrize("decoder", ["greedy", "mad"])
+def test_a_guessed_first_token_spares_a_step_and_changes_no_logit(family, decoder):
+    prefix, asked = prefix_of(family, CLIPS[0]), [family.question_ids(q, Inputs()) for q in QUESTIONS]
+
+    def answers(guesses):
+        steps = []
+        queries = [Query(ids, 3, parse_decoder(decoder), lambda _, ids=ids: ids[1:], guesses=guesses) for ids in asked]
+        with family.layers[0].register_forward_hook(lambda *_: steps.append(1)):
+            return generate(family, [(prefix, queries)], top=3), len(steps)
+
+    plain, steps = answers(())
+    for guesses, spared in [({answer.tokens[0] for answer in plain}, 1), ([plain[0].tokens[0], 0], None)]:
+        guessed, fewer = answers(sorted(guesses))
+        assert spared in (None, steps - fewer)
+        for mine, theirs in zip(guessed, plain, strict=True):
+            torch.testing.assert_close(torch.tensor(mine.top), torch.tensor(theirs.top), atol=1e-4, rtol=0)

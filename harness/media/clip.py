@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.errors import InputError
@@ -17,6 +18,9 @@ from avconflict.harness.settings import Inputs
 
 SAMPLE_RATE = 16_000
 READERS = {"pyav": read_frames, "decord": read_frames_with_decord}
+
+Size = tuple[int, int]
+"""Height and width."""
 
 
 def even_picks(frames: int, count: int) -> list[int]:
@@ -60,18 +64,21 @@ class Clip:
             raise MediaError(f"{self.files}: this clip is not one whole file; use clip.files in place of clip.path")
         return self.files.whole
 
-    def frames(self, indices: Sequence[int]) -> NDArray[np.uint8]:
-        """Upright RGB frames, [len(indices), height, width, 3]. Indices may repeat and come in any order."""
+    def frames(self, indices: Sequence[int], size: Size | None = None) -> NDArray[np.uint8]:
+        """Upright RGB frames, [len(indices), height, width, 3]. Indices may repeat and come in any order.
+
+        Given a `size`, they are stretched to it with Pillow's bicubic filter.
+        """
         video = self._video
         for index in indices:
             if not 0 <= index < video.frames:
                 raise IndexError(f"{self._picture_file}: no frame {index} among {video.frames}")
         if self.blank:
-            return np.zeros((len(indices), video.height, video.width, 3), np.uint8)
-        return self._decoding(READERS[self.reader], self._picture_file, video, indices)
+            return np.zeros((len(indices), *(size or (video.height, video.width)), 3), np.uint8)
+        return self._decoding(_read_at_size, self._picture_file, self.reader, video, indices, size)
 
-    def even_frames(self, count: int) -> NDArray[np.uint8]:
-        return self.frames(even_picks(self._video.frames, count))
+    def even_frames(self, count: int, size: Size | None = None) -> NDArray[np.uint8]:
+        return self.frames(even_picks(self._video.frames, count), size)
 
     def sound(self) -> NDArray[np.int16]:
         """The whole track as 16 kHz mono, not padded if it starts late."""
@@ -122,6 +129,17 @@ class Clip:
         if self.files.sound is None:
             raise MediaError(f"{self.files}: this clip is given without sound")
         return self.files.sound
+
+
+def _read_at_size(
+    path: Path, reader: str, track: VideoTrack, indices: Sequence[int], size: Size | None
+) -> NDArray[np.uint8]:
+    frames = READERS[reader](path, track, indices)
+    if size is None:
+        return frames
+    return np.stack(
+        [np.asarray(Image.fromarray(frame).resize(size[::-1], Image.Resampling.BICUBIC)) for frame in frames]
+    )
 
 
 def open_clip(files: ClipFiles, inputs: Inputs, decoding: Decoding = in_this_process) -> Clip:

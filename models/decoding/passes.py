@@ -11,6 +11,7 @@ from avconflict.models.attention import PREFIX, ClipAttention
 from avconflict.models.family import Family
 from avconflict.models.packing import batched
 from avconflict.models.tokens import Modality, Tokens, join
+from avconflict.models.transfer import sent
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class _Masking(ClipAttention):
     threshold: float
 
     def _on_watched(self, output: Tensor, attention: Tensor) -> Tensor:
-        self.maskable = self.maskable.to(attention.device)
+        self.maskable = sent(self.maskable, attention.device)
         silenced = (attention[:, 0] > self.threshold) & self.maskable
         return output.masked_fill(silenced[None, :, -self.width :, None], 0)
 
@@ -97,16 +98,19 @@ class Passes:
         yield from (self._mask(one) for one in wanted if isinstance(one, MaskedPass))
 
     def _continue(self, prefix: Tokens, passes: Sequence[Pass]) -> _Row:
-        starts = [self._known_part(one) for one in passes]
-        steps = [(parent, len(one.ids) - known) for one, (parent, known) in zip(passes, starts, strict=True)]
         is_new = prefix not in self._attentions
+        starts = []
+        for segment, one in enumerate(passes, 1 if is_new else self._attentions[prefix].new_segments.stop):
+            starts.append(self._known_part(one))
+            self._segments[one] = segment
+        parents = [parent for parent, _ in starts]
+        lengths = [len(one.ids) - known for one, (_, known) in zip(passes, starts, strict=True)]
         if is_new:
-            lengths, blocks = [length for _, length in steps], self._family.blocks(prefix)
-            self._attentions[prefix] = ClipAttention(len(prefix), lengths, cache=True, blocks=blocks)
+            blocks = self._family.blocks(prefix)
+            self._attentions[prefix] = ClipAttention(len(prefix), lengths, cache=True, blocks=blocks, parents=parents)
             self._attentions[prefix].watched_layers = self._watched_layers
         else:
-            self._attentions[prefix].advance(steps)
-        self._segments |= zip(passes, self._attentions[prefix].new_segments, strict=True)
+            self._attentions[prefix].advance(list(zip(parents, lengths, strict=True)))
 
         ids: list[int] = []
         positions: list[int] = []
@@ -121,8 +125,7 @@ class Passes:
 
     def _known_part(self, one: Pass) -> tuple[int, int]:
         """The segment that it continues, and how many of its ids that covers."""
-        lengths = range(len(one.ids) - 1, 0, -1) if one.prefix in self._attentions else ()
-        for length in lengths:
+        for length in range(len(one.ids) - 1, 0, -1):
             if (segment := self._segments.get(Pass(one.prefix, one.ids[:length]))) is not None:
                 return segment, length
         return PREFIX, 0

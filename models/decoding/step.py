@@ -24,6 +24,8 @@ class Query:
     """The ids of a template, with the question in place of `{}`."""
     noised: Callable[[frozenset[Modality], int], Tokens] | None = None
     """The prefix with noise on these senses, drawn for this question and a seed. Equal calls give the same object."""
+    guesses: Sequence[int] = ()
+    """Likely first tokens. Running them along with the question spares most short answers a step."""
 
 
 @dataclass

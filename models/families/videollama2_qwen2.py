@@ -90,7 +90,7 @@ class VideoLlama2(ProjectedFamily):
             key, read = timed_frames_key(clip, count), partial(timed_frames, clip, count)
         else:
             key, read = f"{clip.picture_key}/{count} even", partial(clip.even_frames, count)
-        return Sense(key, lambda: self.vision.pixels(read()), self.vision)
+        return Sense(key, lambda: self.vision.pixels(read(self.vision.stretched_size)), self.vision)
 
     def _sound(self, clip: Clip, fusion: Fusion) -> Sense:
         if fusion.timed:
