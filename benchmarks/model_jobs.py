@@ -102,7 +102,9 @@ def ask(folder: Path, questions: int) -> Contest:
     write(folder / "asked.json", [(str(clip), text, OPEN_TOKENS) for text in texts])
     naive = python(folder, "-m", "naive_models", "answer", MINI)
     answers = [row["answer"] for row in json.loads(ours.output.splitlines()[-1])]
-    return Contest(f"{len(texts)} questions, 1 clip", ours, naive, answers, read(folder / "naive.json")["answers"])
+    return Contest(
+        f"{_counted(len(texts), 'question')} on 1 clip", ours, naive, answers, read(folder / "naive.json")["answers"]
+    )
 
 
 def train(folder: Path, steps: int) -> Contest:
@@ -115,7 +117,11 @@ def train(folder: Path, steps: int) -> Contest:
         [event.value for event in EventAccumulator(str(folder / side / "logs")).Reload().Scalars("loss")]
         for side in ("ours", "naive")
     )
-    return Contest(f"{steps} steps of 4 clips, of 12", ours, naive, mine, theirs, _close)
+    return Contest(f"{_counted(steps, 'step')} of 4 clips, from 12", ours, naive, mine, theirs, _close)
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
 def _close(ours: object, naive: object) -> bool:
@@ -134,7 +140,7 @@ def _answer_both_ways(
     write(folder / "questions.json", rows)
     ours, items = _ours(folder, name, model, options)
     naive, found = _naive(folder, name, items, "answer", model, f"--loop={loop}")
-    size = f"{len(items):,} questions on {len({item['video'] for item in items}):,} clips"
+    size = f"{len(items):,} questions on {_counted(len({item['video'] for item in items}), 'clip')}"
     return Contest(size, ours, naive, [item["answer"] for item in items], found["answers"])
 
 

@@ -7,6 +7,9 @@ from importlib import import_module
 import pytest
 import torch
 from support.suite import DEMO_VIDEOS, suite
+from support.tiny_gemma import write_tiny_gemma
+from support.tiny_omni import write_tiny_omni
+from support.tiny_video_llava import write_tiny_video_llava
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from videollama2_model import FULL, ORACLE, empty_model, flops, write_model
 
@@ -122,3 +125,12 @@ def test_helper_processes_decode_alike_and_a_crash_costs_one_clip(tmp_path):
         assert (here.even_frames(4) == there.even_frames(4)).all() and (here.sound() == there.sound()).all()
     finally:
         stop_replicas(helpers.replicas)
+
+
+@needs_gpu
+@pytest.mark.parametrize("write", [write_tiny_omni, write_tiny_gemma, write_tiny_video_llava])
+def test_the_transformers_families_give_the_cpus_logits_on_a_gpu(tmp_path, write):
+    model = write(tmp_path / "model")
+    first_logits(model, "bfloat16", ["cuda:0"])
+    on_gpu, on_cpu = (first_logits(model, "float32", [device]) for device in ("cuda:0", "cpu"))
+    torch.testing.assert_close(on_gpu, on_cpu, atol=1e-2, rtol=0)
