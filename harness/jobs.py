@@ -11,7 +11,7 @@ from avconflict.harness.descriptions import Description
 from avconflict.harness.devices import Placement
 from avconflict.harness.settings import Inputs, Prompt
 
-# Part of every answer's key. Raise it with any change to our code that can change an answer.
+# Part of every answer's key. Raise it with any change to our code that can change an answer by more than rounding.
 ENGINE_VERSION = 1
 
 

@@ -12,6 +12,16 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpus", action="store_true", help="leave the GPUs visible, for test_accelerators.py")
+
+
+def pytest_configure(config):
+    # The other tests compare with exact values from a CPU, and the product would choose a GPU.
+    if not config.getoption("gpus", False):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -1,4 +1,4 @@
-"""The half-precision path. Each test runs on the CPU, and on a GPU where there is one."""
+"""The half-precision path. Each test runs on the CPU, or with --gpus on a GPU, or both."""
 
 import json
 import os
@@ -6,15 +6,16 @@ from importlib import import_module
 
 import pytest
 import torch
-from support.suite import DEMO_VIDEOS, suite
-from support.tiny_gemma import write_tiny_gemma
-from support.tiny_omni import write_tiny_omni
-from support.tiny_video_llava import write_tiny_video_llava
+from support.suite import DEMO_VIDEOS, command, suite
+from support.tiny_gemma import write_gemma4
+from support.tiny_omni import write_qwen3_omni, write_qwen25_omni
+from support.tiny_video_llava import write_video_llava
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from videollama2_model import FULL, ORACLE, empty_model, flops, write_model
 
 from avconflict.harness.checkpoints import find_checkpoint
 from avconflict.harness.clip_files import ClipFiles
+from avconflict.harness.datasets import DEMO_FILE
 from avconflict.harness.decoders import parse_decoder
 from avconflict.harness.devices import Placement
 from avconflict.harness.errors import InputError
@@ -29,8 +30,8 @@ from avconflict.models.runner import RunningJob
 from avconflict.models.videollama2.beats import as_convolution, as_matrix_product
 
 GPUS = torch.cuda.device_count()
-needs_gpu = pytest.mark.skipif(GPUS < 1, reason="needs a CUDA device")
-needs_two = pytest.mark.skipif(GPUS < 2, reason="needs two CUDA devices")
+needs_gpu = pytest.mark.skipif(GPUS < 1, reason="needs a CUDA device, and --gpus")
+needs_two = pytest.mark.skipif(GPUS < 2, reason="needs two CUDA devices, and --gpus")
 FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 CLIPS = sorted(DEMO_VIDEOS.iterdir())[:2]
 
@@ -128,9 +129,22 @@ def test_helper_processes_decode_alike_and_a_crash_costs_one_clip(tmp_path):
 
 
 @needs_gpu
-@pytest.mark.parametrize("write", [write_tiny_omni, write_tiny_gemma, write_tiny_video_llava])
+@pytest.mark.parametrize("write", [write_qwen25_omni, write_qwen3_omni, write_gemma4, write_video_llava])
 def test_the_transformers_families_give_the_cpus_logits_on_a_gpu(tmp_path, write):
     model = write(tmp_path / "model")
     first_logits(model, "bfloat16", ["cuda:0"])
     on_gpu, on_cpu = (first_logits(model, "float32", [device]) for device in ("cuda:0", "cpu"))
     torch.testing.assert_close(on_gpu, on_cpu, atol=1e-2, rtol=0)
+
+
+@needs_gpu
+def test_training_on_a_gpu_lowers_the_loss(tmp_path, tiny_mini):
+    def validation_loss(steps):
+        options = f"--model={tiny_mini}", f"--data={DEMO_FILE}", f"--out={steps}", f"--steps={steps}", "--cache=cache"
+        done = command(tmp_path, "train", "amd", *options, "--validation-share=0.1")
+        assert done.status == 0, done.output
+        record = json.loads((tmp_path / str(steps) / "avconflict.json").read_text())
+        assert record["settings"]["dtype"] == "bfloat16"
+        return record["validation"]["loss"]
+
+    assert validation_loss(40) < validation_loss(1)
