@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
 
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import read_versioned, validate, write_text
+from avconflict.harness.files import read_versioned, validate
+from avconflict.harness.writing import write_text
 
 SCHEMA = 1
 INTERVENTION_FILE = "intervention.json"

@@ -8,12 +8,13 @@ from typing import Any
 
 from avconflict.harness.decoder_effects import DecoderEffect
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import read_versioned, validate, write_text
+from avconflict.harness.files import read_versioned, validate
 from avconflict.harness.items import Item
 from avconflict.harness.jobs import Work
 from avconflict.harness.mechanism.analysis import Analysis
 from avconflict.harness.questions import YES_NO
 from avconflict.harness.runs import Run
+from avconflict.harness.writing import write_text
 
 SCHEMA = 1
 

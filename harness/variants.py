@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from avconflict.harness.files import read_versioned, validate, write_text
+from avconflict.harness.files import read_versioned, validate
+from avconflict.harness.writing import write_text
 
 SCHEMA = 1
 RECORD_FILE = "avconflict.json"

@@ -10,8 +10,8 @@ import pytest
 from avconflict.harness import store as store_module
 from avconflict.harness.cache import holdings
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import check_writable, replacing, write_text
 from avconflict.harness.store import open_store
+from avconflict.harness.writing import check_writable, replacing, write_text
 
 
 def test_an_unchanged_file_is_not_read_again(tmp_path, monkeypatch):

@@ -13,11 +13,12 @@ from torch import Tensor
 
 from avconflict.harness.devices import core_count
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import digest, replacing
+from avconflict.harness.files import digest
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.progress import progress_bar
 from avconflict.harness.settings import Inputs
 from avconflict.harness.variants import Fusion
+from avconflict.harness.writing import replacing
 from avconflict.models.family import Sense
 from avconflict.models.projected import ProjectedFamily
 from avconflict.training.examples import Sample, TrainingClip

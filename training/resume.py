@@ -8,7 +8,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save
 
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import replacing
+from avconflict.harness.writing import replacing
 
 STATE_FILE = "unfinished.state"
 

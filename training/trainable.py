@@ -9,8 +9,8 @@ from safetensors.torch import save
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import replacing
 from avconflict.harness.variants import CONNECTOR_FILE, Fusion
+from avconflict.harness.writing import replacing
 from avconflict.models.adapters import WEIGHTS_FILE
 from avconflict.models.projected import ProjectedFamily
 from avconflict.training.recipe import Recipe

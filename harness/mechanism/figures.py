@@ -12,12 +12,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from avconflict.harness.files import file_name, replacing
+from avconflict.harness.files import file_name
 from avconflict.harness.mechanism.analysis import Analysis
 from avconflict.harness.mechanism.audit import BIAS, HALLUCINATION, RESOLUTION, parse_head
 from avconflict.harness.metrics import Estimate
 from avconflict.harness.questions import ALL
 from avconflict.harness.report.text import plain
+from avconflict.harness.writing import replacing
 
 COLOURS = {HALLUCINATION: "#2166ac", RESOLUTION: "#b2182b", BIAS: "#e69f00"}
 MARKS = {HALLUCINATION: "H", RESOLUTION: "C", BIAS: "b"}

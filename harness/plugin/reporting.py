@@ -8,7 +8,6 @@ import pytest
 from _pytest.junitxml import xml_key
 
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import followed
 from avconflict.harness.jobs import Work
 from avconflict.harness.options import Options
 from avconflict.harness.plugin.results import Judged
@@ -19,6 +18,7 @@ from avconflict.harness.report.summary import section_summary, work_line
 from avconflict.harness.report.text import plain
 from avconflict.harness.result_files import write_results
 from avconflict.harness.specs import PREDICTIONS
+from avconflict.harness.writing import followed
 
 
 def check_outputs(options: Options, tested: Collection[str]) -> None:

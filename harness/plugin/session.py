@@ -12,13 +12,14 @@ import pytest
 from pydantic import BaseModel
 
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import digest, write_text
+from avconflict.harness.files import digest
 from avconflict.harness.options import Options
 from avconflict.harness.plugin import cases
 from avconflict.harness.plugin.cases import Case, PlannedTest
 from avconflict.harness.plugin.configuration import read_options
 from avconflict.harness.plugin.results import Judged
 from avconflict.harness.report.text import plain_lines
+from avconflict.harness.writing import write_text
 
 PLAN_FILE = "plan.json"
 

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from avconflict.harness.datasets import Dataset
 from avconflict.harness.errors import InputError
-from avconflict.harness.files import check_writable, file_name, followed, write_text
+from avconflict.harness.files import file_name
 from avconflict.harness.report.browser import Sources
 from avconflict.harness.report.content import Report
 from avconflict.harness.report.markdown import markdown
 from avconflict.harness.report.table_files import write_tables
+from avconflict.harness.writing import check_writable, followed, write_text
 
 TABLES = "tables"
 

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from avconflict.harness.files import write_text
 from avconflict.harness.report.content import Section
 from avconflict.harness.report.tables import BY_FIRST_WORD, Table
 from avconflict.harness.report.text import MISSING, plain
 from avconflict.harness.result_files import Result
+from avconflict.harness.writing import write_text
 
 Value = str | float | None
 
