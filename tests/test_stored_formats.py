@@ -16,7 +16,16 @@ from avconflict.harness.variants import read_record
 VERSION_1 = Path(__file__).parent / "data" / "stored" / "1"
 
 
-@pytest.mark.parametrize(("name", "sizes"), [("greedy.json", [10]), ("lens.json", [8]), ("results.json", [10, 8, 4])])
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("greedy.json", [10]),
+        ("captions.json", [2]),
+        ("qa.json", [10]),
+        ("lens.json", [8]),
+        ("results.json", [10, 8, 4]),
+    ],
+)
 def test_baselines_and_results_open_whole_and_can_be_gated_against(name, sizes):
     results = read_results(VERSION_1 / name)
     assert [len(result.items) for result in results] == sizes
