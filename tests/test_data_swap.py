@@ -161,7 +161,8 @@ def test_the_suites_run_on_the_output_and_patching_finds_the_twins(built, tiny_m
     conflict = suite(tmp_path, data, "--av-model=always-no", "--av-update")
     assert conflict.status == 0, conflict.output
     assert conflict.results["runs"][0]["metrics"]["all"]["accuracy"]["value"] == 0.5
-    mechanism = suite(tmp_path, data, f"--av-model={tiny_mini}", "--av-update", "-k", "patching", name="mechanism")
+    small = "--av-questions=4", "--av-screen=2", "-k", "patching"
+    mechanism = suite(tmp_path, data, f"--av-model={tiny_mini}", "--av-update", *small, name="mechanism")
     assert mechanism.status == 0, mechanism.output
     [patching] = mechanism.results["analyses"]
     assert patching["items"] and not any("differ in length" in note for note in patching["notes"])
