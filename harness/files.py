@@ -24,6 +24,13 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
+def hash_file(path: Path) -> str | None:
+    """None if it cannot be read."""
+    with suppress(OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
 def file_name(name: str) -> str:
     """One safe path component for any name, and a different one for each."""
     escaped = quote(name, safe="=,+@", errors="surrogatepass")

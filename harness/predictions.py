@@ -62,10 +62,11 @@ def match_predictions(path: Path, dataset: Dataset, prompting: Prompting) -> dic
     found: dict[Asked, list[_Prediction]] = defaultdict(list)
     rows = read_rows(path, [VIDEO, TEXT, PREDICTION], *([[ID, PREDICTION]] if by_given_id else []))
     # Decided for the whole file, since one number can be a question's id and a clip's too.
-    ids_are_of_questions = 2 * sum(bool(by_id(row)) for row in rows) > len(rows)
-    for row in rows:
+    identified = list(map(by_id, rows))
+    ids_are_of_questions = 2 * sum(map(bool, identified)) > len(rows)
+    for row, with_its_id in zip(rows, identified, strict=True):
         is_whole = row.optional(CLIP) and row.optional(TEXT)
-        matched = by_id(row) if ids_are_of_questions and not is_whole else by_clip(row)
+        matched = with_its_id if ids_are_of_questions and not is_whole else by_clip(row)
         if len(matched) > 1:
             raise InputError(f"{row.place}: several questions have this id; give the clip and the question's text")
         for asked in matched:

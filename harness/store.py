@@ -1,6 +1,5 @@
 """The answer store: SQLite in the user's cache folder. Only the driver of a run writes to it."""
 
-import hashlib
 import json
 import math
 import os
@@ -17,6 +16,7 @@ from platformdirs import user_cache_path
 
 from avconflict.harness.devices import core_count
 from avconflict.harness.errors import InputError
+from avconflict.harness.files import hash_file
 
 VERSION = 1
 STORE_FILE = "store.sqlite"
@@ -88,7 +88,7 @@ class Store:
         changed = [path for path, key in keys.items() if key not in known]
         # Unlike an executor, this pool does not wait for a 16 GB file's hash after Ctrl-C.
         with ThreadPool(core_count()) as threads:
-            fresh = dict(zip(changed, threads.map(_hash_file, changed, chunksize=1), strict=True))
+            fresh = dict(zip(changed, threads.map(hash_file, changed, chunksize=1), strict=True))
         with _if_writable():
             self.put({keys[path]: value for path, value in fresh.items() if value and path in settled})
         return {path: value for path, key in keys.items() if (value := known.get(key) or fresh[path])}
@@ -101,14 +101,6 @@ def _checksum(key: str, value: bytes) -> int:
 def _if_writable() -> suppress:
     """For writes that a run can do without, so that a read-only store or a full disk still gives its answers."""
     return suppress(sqlite3.OperationalError)
-
-
-def _hash_file(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
 
 
 @contextmanager

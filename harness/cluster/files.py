@@ -1,6 +1,5 @@
 """Makes sure that the files a replica read on another machine are the ones in its answers' keys."""
 
-import hashlib
 import io
 import pickle
 from collections.abc import Callable, Mapping
@@ -12,6 +11,7 @@ from typing import Any
 from avconflict.harness.checkpoints import Checkpoint
 from avconflict.harness.devices import Placement
 from avconflict.harness.errors import InputError
+from avconflict.harness.files import hash_file
 from avconflict.harness.replicas import packed
 
 Stamp = tuple[int, ...] | None
@@ -67,9 +67,7 @@ def hash_here(path: Path) -> str | None:
 
 @cache
 def _hash(path: Path, stamp: Stamp) -> str | None:
-    with suppress(OSError), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-    return None
+    return hash_file(path)
 
 
 def _stamp(path: Path) -> Stamp:
