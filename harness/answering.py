@@ -56,7 +56,7 @@ class Answerer(Inference):
             setup_key = cache(self._setup_key)
             setups = [setup_key(ask.checkpoint, ask.decoder) for ask in asks]
             keys = [
-                "answer:" + digest(setup, ask.files.content(self.digests), ask.prompt.text, ask.prompt.max_new_tokens)
+                "answer:" + digest(setup, self.clip_key(ask.files), ask.prompt.text, ask.prompt.max_new_tokens)
                 for setup, ask in zip(setups, asks, strict=True)
             ]
             by_base: dict[Base, dict[str, Ask]] = defaultdict(dict)

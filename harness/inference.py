@@ -76,6 +76,9 @@ class Inference:
         found = inspect_media([whole], self.digests, self._store, self._pool)[whole]
         return ClipFiles(None, path) if isinstance(found, CheckedClip) and found.picture is None else whole
 
+    def clip_key(self, clip: ClipFiles) -> str:
+        return self.clips[clip].key(clip.content(self.digests))
+
     def picture_of(self, clip: ClipFiles) -> str:
         """What a checked clip shares with its twins. One without a picture has none."""
         return self.clips[clip].picture or clip.content(self.digests)

@@ -28,7 +28,7 @@ class Prober(Inference):
             "probe:"
             + digest(PROBE_VERSION, setup, probe.name, probe.settings, given(tuple(probe.given.items())), clips)
             for probe in probes
-            for clips in [[(clip.files.content(self.digests), clip.prompts) for clip in probe.clips]]
+            for clips in [[(self.clip_key(clip.files), clip.prompts) for clip in probe.clips]]
         ]
         results = self._store.get(keys)
         with self._turn({setup} if set(keys) - results.keys() else set()):

@@ -24,6 +24,10 @@ class CheckedClip:
     has_sound: bool
     notes: list[str]
 
+    def key(self, content: str) -> str:
+        """What stands for the clip in the keys of answers, given the digest of its files."""
+        return content
+
 
 def check_media(
     needs_sound: Mapping[ClipFiles, bool], digests: Mapping[Path, str], store: Store, pool: Pool
