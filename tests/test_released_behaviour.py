@@ -1,0 +1,46 @@
+"""What users' stores, baselines and scripts depend on, against values that version 0.2.0 gave."""
+
+import hashlib
+import json
+from collections import defaultdict
+
+import pytest
+from support.made_up import write_json
+from support.released import VERSION_1, report_tables, store_keys
+from support.suite import python, suite
+
+
+def stored(name):
+    return json.loads((VERSION_1 / f"{name}.json").read_text())
+
+
+def test_answers_and_probes_are_looked_up_under_the_same_keys(tmp_path):
+    assert store_keys(tmp_path) == stored("keys")
+
+
+def test_tables_are_written_under_the_same_names_and_with_the_same_bytes(tmp_path):
+    assert report_tables(tmp_path) == {path.name: path.read_text() for path in (VERSION_1 / "tables").iterdir()}
+
+
+def test_the_suites_have_the_same_test_ids(request):
+    listed = python(request.config.rootpath, "-m", "pytest", "suites", "--collect-only", "-q", "-pno:cacheprovider")
+    ids = defaultdict(list)
+    for test, _, case in (line.removesuffix("]").partition("[") for line in listed.output.split("\n") if "::" in line):
+        ids[test].append(case)
+    for test, expected in stored("test_ids").items():
+        cases = ids[test]
+        checksum = hashlib.sha256("\n".join(cases).encode()).hexdigest()[:16]
+        assert {"count": len(cases), "first": cases[0], "sha256": checksum} == expected, test
+
+
+@pytest.mark.parametrize(("name", "file"), [("conflict", "greedy"), ("captions", "captions"), ("qa", "qa")])
+def test_stored_answers_scored_again_give_the_stored_results(tmp_path, name, file):
+    old = stored(file)
+    rows = [{"video": i["video"], "text": i["text"], "prediction": i["answer"]} for i in old["items"].values()]
+    write_json(tmp_path / "mini-actc.json", rows)
+    (new,) = suite(tmp_path, "--av-model=predictions:mini-actc.json", "--av-limit=2", name=name).results["runs"]
+    assert list(new) == [key for key in old if key != "schema"]
+    assert (new["counts"], new["metrics"]) == (old["counts"], old["metrics"])
+    assert new["provenance"]["questions"] == old["provenance"]["questions"]
+    for key, item in old["items"].items():
+        assert new["items"][key].items() >= {name: item[name] for name in item if name != "input_tokens"}.items()
