@@ -22,7 +22,8 @@ VALUES = {
     "judge": ("openai:MODEL@URL", "A language model that also scores captions and open answers"),
     "system-prompt": ("TEXT", "Default: the model's own"),
     "frames": ("N", "Frames taken from each clip. Default: the model's own number"),
-    "max-new-tokens": ("N", "The longest answer. Default: 8 tokens for Yes/No questions, 64 for others"),
+    "max-new-tokens": ("N", "The longest answer. Default: 8 tokens for Yes/No, 64 for others, 4096 for reasoning"),
+    "answer-reader": ("MODULE:FUNCTION", "Your own function from a model's text to its final answer, or None"),
     "reader": ("NAME", "What decodes frames: pyav (default) or decord"),
     "revision": ("TEXT", "The version of a worker:, openai: or python: model, under which its answers are reused"),
     "timeout": ("SECONDS", "How long such a model may take over a clip; loading gets 6 times that. Default: 600"),
@@ -38,6 +39,7 @@ VALUES = {
 SWITCHES = {
     "update": "Write the baselines from this run",
     "exact": "Fail on any changed answer",
+    "missing-as-wrong": "Count a question without an answer as wrong, instead of failing the run",
     "mute": "Replace the sound with silence",
     "blank": "Replace the picture with black",
 }

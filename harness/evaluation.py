@@ -1,7 +1,8 @@
 """From what the selected tests need, to scored runs."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,16 @@ from avconflict.harness.open_answers.scoring import with_scores, with_verdicts
 from avconflict.harness.options import Options
 from avconflict.harness.predictions import match_predictions
 from avconflict.harness.questions import ALL, QA, YES_NO, Kind, Question, of_kind
+from avconflict.harness.reading import reasons_from_the_start, shows_reasoning
+from avconflict.harness.room import with_room
 from avconflict.harness.runs import Run
+from avconflict.harness.settings import Marking
 from avconflict.harness.specs import CONTROLS, PREDICTIONS, ModelSpec
 from avconflict.harness.store import cache_folder, open_store
 from avconflict.harness.variants import clip_mark, read_record
 
 Replies = Mapping[str, Answer | Failure]
+DEFAULT_MARKING = Marking()
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class Need:
 
 
 def evaluate(needs: Sequence[Need], options: Options) -> tuple[list[Run], Work]:
+    if options.marking.answer_reader:
+        options.marking.answer_reader.check()
     # Fixed answers first: a mistake in a predictions file should not wait for a model.
     runs = {index: _read_off(need, options) for index, need in enumerate(needs) if need.model.has_fixed_answers}
     inferred = {index: need for index, need in enumerate(needs) if index not in runs}
@@ -58,9 +65,9 @@ def _read_off(need: Need, options: Options) -> Run:
     source = need.model.source
     if source in CONTROLS:
         replies: Replies = {question.id: Answer(CONTROLS[source]) for question in need.questions}
-        return build_run(need, replies, {"family": source})
+        return build_run(need, replies, {"family": source}, marking=options.marking)
     replies = match_predictions(Path(source.removeprefix(PREDICTIONS)), need.dataset, options.prompting)
-    return build_run(need, replies, {"family": "predictions"})
+    return build_run(need, replies, {"family": "predictions"}, marking=options.marking)
 
 
 def _infer(needs: Sequence[Need], options: Options) -> tuple[list[Run], Work]:
@@ -68,14 +75,24 @@ def _infer(needs: Sequence[Need], options: Options) -> tuple[list[Run], Work]:
         answerer = Answerer(store, options.inputs, options.devices, options.dtype, cluster=options.cluster)
         checkpoints = {model.source: model.checkpoint() for model in dict.fromkeys(need.model for need in needs)}
         asks = [_asks(need, checkpoints[need.model.source], options) for need in needs]
-        replies = iter(answerer.answer([ask for by_id in asks for ask in by_id.values()]))
+        pairs = [(by_id[own.id], own) for need, by_id in zip(needs, asks, strict=True) for own in need.questions]
+        questions, every = dict(pairs), [ask for ask, _ in pairs]
+        replies = dict(zip(every, answerer.answer(every), strict=True))
+        remarks: dict[Ask, str] = {}
+        if options.prompting.max_new_tokens is None:
+            replies, remarks = with_room(
+                replies, answerer.answer, lambda ask, reply: _item(questions[ask], reply, options.marking)
+            )
         runs = []
         for need, by_id in zip(needs, asks, strict=True):
             checkpoint = checkpoints[need.model.source]
             provenance = answerer.provenance(checkpoint, need.decoder)
             provenance = provenance | need.dataset.prompting(options.prompting).provenance(brief=need.kind == QA)
             notes = _clip_notes(checkpoint, {ask.files for ask in by_id.values()}, answerer)
-            runs.append(build_run(need, {key: next(replies) for key in by_id}, provenance, notes))
+            remarked = Counter(remarks[ask] for ask in by_id.values() if ask in remarks)
+            notes += [f"{number:,} of {len(by_id):,} answers {remark}" for remark, number in remarked.items()]
+            own = {key: replies[ask] for key, ask in by_id.items()}
+            runs.append(build_run(need, own, provenance, notes, options.marking))
     return runs, answerer.work
 
 
@@ -109,9 +126,21 @@ def _with_verdicts(run: Run, need: Need, options: Options) -> Run:
     return _scored(need, items, run.provenance | judged_by, run.notes)
 
 
-def build_run(need: Need, replies: Replies, provenance: dict[str, Any], notes: Sequence[str] = ()) -> Run:
+def build_run(
+    need: Need,
+    replies: Replies,
+    provenance: dict[str, Any],
+    notes: Sequence[str] = (),
+    marking: Marking = DEFAULT_MARKING,
+) -> Run:
     dataset = need.dataset
-    items = {question.id: _item(question, replies[question.id]) for question in need.questions}
+    items = {question.id: _item(question, replies[question.id], marking) for question in need.questions}
+    if not marking.answer_reader and any(reasons_from_the_start(item.answer or "") for item in items.values()):
+        # Without the closing tag, a cut text is all reasoning, whatever its first word.
+        cut = [item for item in items.values() if item.truncated and not shows_reasoning(item.answer or "")]
+        items |= {item.id: replace(item, read_as="") for item in cut}
+    if marking.missing_as_wrong and (missing := sum(item.error is not None for item in items.values())):
+        notes = [*notes, f"{missing:,} of {len(items):,} questions have no answer, and count as wrong"]
     size = len(of_kind(dataset.questions, need.kind))
     about: dict[str, Any] = {"questions": dataset.fingerprint} | ({"format": dataset.format} if dataset.format else {})
     if need.kind == YES_NO:
@@ -119,7 +148,7 @@ def build_run(need: Need, replies: Replies, provenance: dict[str, Any], notes: S
     else:
         items, scored_by = with_scores(items, dataset, need.kind)
         about |= {"rows": size} | scored_by
-    return _scored(need, items, about | provenance, notes)
+    return _scored(need, items, about | provenance | marking.provenance(), notes)
 
 
 def _scored(need: Need, items: dict[str, Item], provenance: dict[str, Any], notes: Sequence[str]) -> Run:
@@ -152,12 +181,13 @@ def _scored(need: Need, items: dict[str, Item], provenance: dict[str, Any], note
     )
 
 
-def _item(question: Question, reply: Answer | Failure) -> Item:
+def _item(question: Question, reply: Answer | Failure, marking: Marking) -> Item:
     if isinstance(reply, Failure):
-        return Item(**vars(question), error=reply.cause)
+        return Item(**vars(question), answer="" if marking.missing_as_wrong else None, error=reply.cause)
     return Item(
         **vars(question),
         answer=reply.text,
+        read_as=marking.answer_reader(reply.text) if marking.answer_reader else None,
         truncated=reply.truncated,
         input_tokens=reply.input_tokens or None,
         decoding=reply.decoding or None,

@@ -5,14 +5,16 @@ from functools import cached_property
 from typing import Any
 
 from avconflict.harness.questions import Question
-from avconflict.harness.reading import is_exact, parse
+from avconflict.harness.reading import final_answer, is_exact, yes_or_no
 
 
 @dataclass(frozen=True)
 class Item(Question):
     answer: str | None = None
     error: str | None = None
-    """Why there is no answer."""
+    """Why there is no answer. If missing answers count as wrong, the answer beside it is empty."""
+    read_as: str | None = None
+    """The final answer, where the text alone does not give it: as from a user's own reader. Empty if there is none."""
     truncated: bool = False
     input_tokens: dict[str, int] | None = None
     decoding: dict[str, Any] | None = None
@@ -20,9 +22,14 @@ class Item(Question):
     """In a run of captions or open questions: this answer's score under each metric."""
 
     @cached_property
+    def final_answer(self) -> str:
+        """What every task scores. Empty if there is none."""
+        return final_answer(self.answer or "", self.text) if self.read_as is None else self.read_as
+
+    @cached_property
     def reading(self) -> str | None:
         """`Yes`, `No`, or None if the answer does not parse."""
-        return parse(self.answer or "")
+        return yes_or_no(self.final_answer)
 
     @cached_property
     def is_exact(self) -> bool:

@@ -9,7 +9,7 @@ from avconflict.harness.decoders import DEFAULTS, Decoder
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import External, Serving, refuse_ignored_settings
 from avconflict.harness.mechanism.settings import ProbeSettings
-from avconflict.harness.settings import Inputs, Prompting, Strictness
+from avconflict.harness.settings import Inputs, Marking, Prompting, Strictness
 from avconflict.harness.specs import PREDICTIONS, ModelSpec
 
 ONE_MODEL = "mini-actc"
@@ -22,6 +22,7 @@ class Options:
     decoders: Sequence[Decoder]
     inputs: Inputs
     prompting: Prompting
+    marking: Marking
     strictness: Strictness
     baselines: Sequence[Path]
     """Searched in order. Updates go to the first."""

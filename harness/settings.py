@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from avconflict.harness.errors import InputError
+from avconflict.harness.own_reader import OwnReader
 
 YES_NO_SUFFIX = " Answer yes or no."
 QA_SUFFIX = " Answer the question using a single word or phrase."
 YES_NO_TOKENS = 8
 OPEN_TOKENS = 64
+REASONING_TOKENS = 4096
 MAX_FRAMES = 1024
 READERS = ("pyav", "decord")
 
@@ -54,6 +56,18 @@ class Prompting:
         suffix = (self.suffix if yes_no else self.qa_suffix if brief else "").strip()
         limit = self.max_new_tokens or (YES_NO_TOKENS if yes_no else OPEN_TOKENS)
         return Prompt(question if question.endswith(suffix) else f"{question} {suffix}", limit)
+
+
+@dataclass(frozen=True)
+class Marking:
+    """How replies are read. No part of any answer's key."""
+
+    answer_reader: OwnReader | None = None
+    missing_as_wrong: bool = False
+
+    def provenance(self) -> dict[str, object]:
+        reader = {"answer_reader": self.answer_reader.target} if self.answer_reader else {}
+        return {**reader, **({"missing_as_wrong": True} if self.missing_as_wrong else {})}
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avconflict.harness.reading import is_exact, parse
+from avconflict.harness.reading import final_answer, is_exact, parse
 
 
 @pytest.mark.parametrize(
@@ -30,13 +32,84 @@ from avconflict.harness.reading import is_exact, parse
         ("Yesterday", None, False),
         ("!!!!", None, False),
         ("", None, False),
+        ("<think>No rush.</think>\n\nYes", "Yes", True),
+        ("No rush.\n</think>\nYes", "Yes", True),
+        ("<think>No.</think><answer>Yes</answer>", "Yes", False),
+        ("<think>Yes, I hear", None, False),
+        ("**Answer:** no", "No", False),
+        ("The answer is yes.", "Yes", False),
+        ("(B) No", "No", False),
+        ("Answer: A. Yes", "Yes", False),
+        ("A no-parking sign", None, False),
+        ("TRUE", "Yes", False),
+        ("Falsetto", None, False),
+        ("是的。", "Yes", False),
+        ("没有听到。", "No", False),
+        ("答案是\uff1a否", "No", False),
+        ("不确定", None, False),
+        ("是否有狗", None, False),
     ],
 )
 def test_known_answers(answer, reading, exact):
     assert (parse(answer), is_exact(answer)) == (reading, exact)
 
 
-@given(st.sampled_from(["yes", "no"]), st.text())
+@given(st.sampled_from(["yes", "no"]), st.text(st.characters(exclude_characters="<[\\\n:")))
 def test_only_the_first_word_counts(word, rest):
     assert parse(f"{word}, {rest}") == word.capitalize()
     assert parse(f"Well {word} {rest}") is None
+
+
+QUESTION = "Is it a harp?"
+WRAPPINGS = [
+    "{a}",
+    "<s> {a}</s>",
+    "</s>{a}<|endoftext|><|endoftext|>",
+    "{a}<|im_end|>\n<|im_start|>user\nAnd now?<|im_end|>\n<|im_start|>assistant\nNo",
+    "{a}\nUser: And now?\nAssistant: No",
+    "assistant\n{a}",
+    "Assistant: {a}",
+    "{q} Answer yes or no. {a}",
+    "<video>\nQuestion: {q}\nAnswer: {a}",
+    "system\nYou are a helpful assistant\nuser\n{q}\nassistant\n{a}",
+    "system You are helpful. user {q} assistant {a}",
+    "user\n{q} Reason in <think> </think>, answer in <answer> </answer>.\nassistant\n{a}",
+    "user\nIs it a drum?\nassistant\nNo\nuser\n{q}\nassistant\n{a}\nuser\nSure?\nassistant\nNo",
+    "<|im_start|>user\n{q}<|im_end|>\n<|im_start|>assistant\n<think>\nNo idea.\n</think>\n\n{a}<|im_end|>",
+    "<|start_header_id|>user<|end_header_id|>\n\n{q}<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n{a}",
+    "user\n\n{q}assistant\n\n{a}",
+    "<bos><start_of_turn>user\n{q}<end_of_turn>\n<start_of_turn>model\n{a}<end_of_turn>",
+    "user\n{q}\nmodel\n{a}",
+    "<s>[INST] {q} [/INST] {a}</s>",
+    "Be brief. USER: <video>\n{q} ASSISTANT: {a}",
+    "<|user|><|audio_1|>{q}<|end|><|assistant|>{a}<|end|>",
+    "<think>{q} User: no. Assistant: no.</think>{a}",
+    "<think>Hmm.</think><think>No.</think>{a}",
+    "◁think▷No.◁/think▷{a}",
+    "<|channel|>analysis<|message|>No.<|end|><|start|>assistant<|channel|>final<|message|>{a}<|return|>",
+    "No doubt: <answer> {a} </answer> That is all.",
+    "Not \\boxed{{No}} but $\\boxed{{\\text{{{a}}}}}$.",
+    "**Final Answer**: {a}",
+]
+
+
+@pytest.mark.parametrize("wrapping", WRAPPINGS)
+def test_the_final_answer_is_found_in_its_wrapping(wrapping):
+    for answer in ("Yes", "B", "B. a harp", "Two goats bleat.\nA shop assistant laughs.", "一只狗"):
+        assert final_answer(wrapping.format(q=QUESTION, a=answer), QUESTION) == answer
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["assistant", "model", "Answering machine", "The response is applause", "A phone rings. Assistant: hello", "1 < 2"],
+)
+def test_plain_answers_are_left_whole(text):
+    assert final_answer(text, QUESTION) == text
+
+
+def test_real_echoed_chats(public_data):
+    files = (public_data / "xmodbench").glob("*.json")
+    rows = [row for file in files for row in json.loads(file.read_text())["results"].values()]
+    assert any(row["response"].startswith("system\n") for row in rows)
+    for row in rows:
+        assert final_answer(row["response"]) == row["response"].rpartition("\nassistant\n")[2].strip()

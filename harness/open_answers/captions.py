@@ -11,6 +11,7 @@ from nltk.tokenize import NLTKWordTokenizer
 from nltk.translate.meteor_score import meteor_score
 from pycocoevalcap.cider.cider import Cider
 
+from avconflict.harness.open_answers.words import spaced
 from avconflict.harness.questions import Question
 
 LIBRARIES = {name: version(name) for name in ("nltk", "pycocoevalcap")}
@@ -24,9 +25,8 @@ _NO_SYNONYMS = SimpleNamespace(synsets=lambda word: [])
 def tokens(text: str) -> tuple[str, ...]:
     """As COCO's scorer has them: the Penn Treebank's, in lower case and without punctuation."""
     # The tokenizer expects one sentence, and leaves the stops of earlier ones on their words.
-    words = (
-        word.rstrip(".") for word in _TOKENIZER.tokenize(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
-    )
+    text = spaced(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+    words = (word.rstrip(".") for word in _TOKENIZER.tokenize(text))
     return tuple(word for word in words if any(map(str.isalnum, word)))
 
 

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 
+from avconflict.harness.open_answers.words import LETTER, spaced
 from avconflict.harness.questions import Question
-from avconflict.harness.reading import NO, YES, parse
+from avconflict.harness.reading import yes_or_no
 
 ARTICLES = frozenset(["a", "an", "the"])
 _NUMBER_WORDS = (
@@ -13,21 +14,20 @@ _NUMBER_WORDS = (
 )
 NUMBERS = {word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())}
 # A number keeps its sign and its point, or -1, 1.5 and "1 5" would be alike.
-_WORD = re.compile(r"(?:(?<!\w)-)?\d+(?:\.\d+)?(?![^\W_])|[^\W_]+")
+_WORD = re.compile(rf"(?:(?<!\w)-)?\d+(?:\.\d+)?(?![^\W_])|{LETTER}+")
 
 
 def normalised(text: str) -> list[str]:
     """Without case, punctuation, underscores or articles, and with number words as digits."""
-    words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    words = _WORD.findall(spaced(unicodedata.normalize("NFKC", text).casefold()))
     # "A" alone is a choice among options.
     return [NUMBERS.get(word, word) for word in words if word not in ARTICLES] or words
 
 
 def matches(answer: str, question: Question) -> bool:
-    """The whole answer must match: one that merely holds the reference could list every possibility."""
+    """The whole final answer must match: one that merely holds the reference could list every possibility."""
     if question.is_yes_no:
-        # The labels true and false are read as Yes and No.
-        return question.label in (parse(answer), {"true": YES, "false": NO}.get(" ".join(normalised(answer))))
+        return yes_or_no(answer) == question.label
     return (normalised(answer) or answer.strip()) == (normalised(question.label) or question.label)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from avconflict.harness.items import Item
 from avconflict.harness.metrics import DECIMALS, Estimate, Resampled
+from avconflict.harness.open_answers.words import LETTER, spaced
 from avconflict.harness.questions import CAPTIONS, QA, Kind
 from avconflict.harness.resampling import interval, resample
 from avconflict.harness.tally import Floats, clip_numbers
@@ -44,7 +45,7 @@ def metrics_of(kind: Kind, *, judged: bool) -> list[str]:
 
 
 def opening(caption: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", caption.casefold())[:OPENING_WORDS])
+    return " ".join(re.findall(f"{LETTER}+", spaced(caption.casefold()))[:OPENING_WORDS])
 
 
 def commonest_opening(captions: Iterable[str]) -> tuple[str, int]:
@@ -55,8 +56,8 @@ def commonest_opening(captions: Iterable[str]) -> tuple[str, int]:
 def values(metric: str, items: Sequence[Item], phrase_from: Sequence[Item] = ()) -> Floats:
     """One per item of a slice. The common opening is that of the items themselves, or of `phrase_from`."""
     if metric == OPENING:
-        phrase, _ = commonest_opening(item.answer or "" for item in phrase_from or items)
-        return np.array([opening(item.answer or "") == phrase for item in items], dtype=float)
+        phrase, _ = commonest_opening(item.final_answer for item in phrase_from or items)
+        return np.array([opening(item.final_answer) == phrase for item in items], dtype=float)
     return np.array([(item.scores or {})[metric] for item in items], dtype=float)
 
 

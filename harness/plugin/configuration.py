@@ -14,7 +14,8 @@ from avconflict.harness.errors import InputError
 from avconflict.harness.external import Serving, parse_judge
 from avconflict.harness.mechanism.settings import DEFAULT_SCREEN, ProbeSettings
 from avconflict.harness.options import Options
-from avconflict.harness.settings import Inputs, Prompting, Strictness
+from avconflict.harness.own_reader import OwnReader
+from avconflict.harness.settings import Inputs, Marking, Prompting, Strictness
 from avconflict.harness.specs import parse_model, split_name
 
 Number = TypeVar("Number", int, float)
@@ -46,9 +47,13 @@ def read_options(config: pytest.Config) -> Options:
                 suffix=given["suffix"], qa_suffix=given["qa-suffix"], max_new_tokens=given.number("max-new-tokens", int)
             )
         ),
+        marking=Marking(
+            OwnReader(given["answer-reader"], given.folder("answer-reader")) if given["answer-reader"] else None,
+            given["missing-as-wrong"],
+        ),
         strictness=Strictness(**_set_only(tolerance=given.number("tolerance", float), exact=given["exact"])),
         baselines=[baselines] if baselines else [config.rootpath / "baselines", PACKAGE_FOLDER / "baselines"],
-        update=given["update"],
+        update=bool(config.getoption("av_update")),
         json=given.path("json"),
         html=given.path("html"),
         markdown=given.path("markdown"),

@@ -65,7 +65,7 @@ def _changes_table(kind: Kind, gated: Sequence[tuple[Run, Comparison]]) -> Table
 
 def _openings(run: Run) -> Iterator[str]:
     if items := run.slices.get(ALL):
-        phrase, count = commonest_opening(item.answer or "" for item in items)
+        phrase, count = commonest_opening(item.final_answer for item in items)
         _, usual = commonest_opening(item.label for item in items)
         yield (
             f"{count:,} of {len(items):,} open with {quoted(phrase)}; among the references, the commonest first "
@@ -75,7 +75,7 @@ def _openings(run: Run) -> Iterator[str]:
 
 def _wordy_answers(run: Run) -> Iterator[str]:
     unmatched = [item for item in run.items.values() if item.scores and not item.scores.get("accuracy")]
-    if wordy := sum(mentions(item.answer or "", item) for item in unmatched if not item.is_yes_no):
+    if wordy := sum(mentions(item.final_answer, item) for item in unmatched if not item.is_yes_no):
         advice = "" if "judge" in run.provenance else "; --av-judge can score sentences"
         yield f"{wordy:,} answers hold the reference among other words, which is no match{advice}"
 

@@ -1,0 +1,69 @@
+"""Room to finish, for a model that the default token limits cut off before its answer."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from avconflict.harness.answering import Ask
+from avconflict.harness.external import ENDPOINT
+from avconflict.harness.items import Item
+from avconflict.harness.jobs import Answer, Failure
+from avconflict.harness.reading import is_exact, shows_reasoning
+from avconflict.harness.settings import REASONING_TOKENS
+
+TRIALS = 8
+AGAIN = f"asked again with {REASONING_TOKENS:,} tokens"
+
+Reply = Answer | Failure
+
+
+def with_room(
+    replies: Mapping[Ask, Reply], answer: Callable[[Sequence[Ask]], Sequence[Reply]], read: Callable[[Ask, Reply], Item]
+) -> tuple[dict[Ask, Reply], dict[Ask, str]]:
+    """The replies to score, and a remark on those that were asked again.
+
+    Reasoning that a template opened looks like any other text. So a few of a model's cut answers are let run, and
+    the rest only if that helps: a model that is merely wordy, or broken, is not run at length on every question.
+    """
+
+    def is_answer(ask: Ask, reply: Reply) -> bool:
+        item = read(ask, reply)
+        return bool(item.reading if item.is_yes_no else item.final_answer)
+
+    def again(asks: Sequence[Ask]) -> dict[Ask, Reply]:
+        roomy = [replace(ask, prompt=replace(ask.prompt, max_new_tokens=REASONING_TOKENS)) for ask in asks]
+        return dict(zip(asks, answer(roomy), strict=True)) if asks else {}
+
+    def helps(ask: Ask) -> bool:
+        reply = longer.get(ask, replies[ask])
+        return _reasons(reply) or (is_answer(ask, reply) and ask in unfinished)
+
+    unfinished = {ask for ask, reply in replies.items() if not is_answer(ask, reply)}
+    cut = defaultdict(list)
+    for ask in sorted(replies, key=lambda ask: ask not in unfinished):
+        if _may_be_cut(ask, replies[ask], ask in unfinished):
+            cut[ask.checkpoint, ask.decoder, ask.prompt.max_new_tokens].append(ask)
+    unsure = [asks for asks in cut.values() if not any(_reasons(replies[ask]) for ask in asks)]
+    longer = again([ask for asks in unsure for ask in asks[:TRIALS]])
+    needy = [ask for asks in cut.values() if any(map(helps, asks)) for ask in asks]
+    longer |= again([ask for ask in needy if ask not in longer])
+    remarks = dict.fromkeys(needy, f"were {AGAIN}, since the model needs room to reach its answer")
+    for ask, reply in longer.items():
+        if isinstance(reply, Failure):
+            longer[ask] = Failure(f"{AGAIN} (--av-max-new-tokens sets another limit): {reply.cause}")
+            remarks.setdefault(ask, f"may be cut short, and failed when {AGAIN}")
+    return {**replies, **{ask: longer[ask] for ask in needy}}, remarks
+
+
+def _reasons(reply: Reply) -> bool:
+    return isinstance(reply, Answer) and shows_reasoning(reply.text)
+
+
+def _may_be_cut(ask: Ask, reply: Reply, is_unfinished: bool) -> bool:
+    if isinstance(reply, Failure):
+        return False
+    external = ask.checkpoint.base.external
+    if reply.truncated or external is None or external.kind == ENDPOINT:
+        return reply.truncated
+    # Workers and Python models return bare text. A token is at least a character, and a bare Yes or No is whole.
+    return is_unfinished or (len(reply.text) >= ask.prompt.max_new_tokens and not is_exact(reply.text))
