@@ -81,7 +81,10 @@ def _infer(needs: Sequence[Need], options: Options) -> tuple[list[Run], Work]:
         remarks: dict[Ask, str] = {}
         if options.prompting.max_new_tokens is None:
             replies, remarks = with_room(
-                replies, answerer.answer, lambda ask, reply: _item(questions[ask], reply, options.marking)
+                replies,
+                answerer.answer,
+                lambda ask, reply: _item(questions[ask], reply, options.marking),
+                options.inputs.system_prompt,
             )
         runs = []
         for need, by_id in zip(needs, asks, strict=True):

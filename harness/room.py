@@ -1,5 +1,6 @@
 """Room to finish, for a model that the default token limits cut off before its answer."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -13,12 +14,16 @@ from avconflict.harness.settings import REASONING_TOKENS
 
 TRIALS = 8
 AGAIN = f"asked again with {REASONING_TOKENS:,} tokens"
+_INVITES_REASONING = re.compile(r"(?i)think|thought|reason|step.by.step|boxed|<answer>")
 
 Reply = Answer | Failure
 
 
 def with_room(
-    replies: Mapping[Ask, Reply], answer: Callable[[Sequence[Ask]], Sequence[Reply]], read: Callable[[Ask, Reply], Item]
+    replies: Mapping[Ask, Reply],
+    answer: Callable[[Sequence[Ask]], Sequence[Reply]],
+    read: Callable[[Ask, Reply], Item],
+    system_prompt: str | None = None,
 ) -> tuple[dict[Ask, Reply], dict[Ask, str]]:
     """The replies to score, and a remark on those that were asked again.
 
@@ -34,6 +39,15 @@ def with_room(
         roomy = [replace(ask, prompt=replace(ask.prompt, max_new_tokens=REASONING_TOKENS)) for ask in asks]
         return dict(zip(asks, answer(roomy), strict=True)) if asks else {}
 
+    def is_worth_a_trial(asks: Sequence[Ask]) -> bool:
+        """It costs a model load, which a local model is spared if nothing that it is given invites reasoning."""
+        checkpoint = asks[0].checkpoint
+        if checkpoint.base.external or not all(read(ask, replies[ask]).final_answer for ask in asks):
+            return True
+        templates = [path for path in checkpoint.files if path.stem in ("chat_template", "tokenizer_config")]
+        given = [system_prompt or "", asks[0].prompt.text, *(path.read_text(errors="replace") for path in templates)]
+        return any(map(_INVITES_REASONING.search, given))
+
     def helps(ask: Ask) -> bool:
         reply = longer.get(ask, replies[ask])
         return _reasons(reply) or (is_answer(ask, reply) and ask in unfinished)
@@ -44,7 +58,8 @@ def with_room(
         if _may_be_cut(ask, replies[ask], ask in unfinished):
             cut[ask.checkpoint, ask.decoder, ask.prompt.max_new_tokens].append(ask)
     unsure = [asks for asks in cut.values() if not any(_reasons(replies[ask]) for ask in asks)]
-    longer = again([ask for asks in unsure for ask in asks[:TRIALS]])
+    trials = [ask for asks in unsure if is_worth_a_trial(asks) for ask in asks[:TRIALS]]
+    longer = again(trials)
     needy = [ask for asks in cut.values() if any(map(helps, asks)) for ask in asks]
     longer |= again([ask for ask in needy if ask not in longer])
     remarks = dict.fromkeys(needy, f"were {AGAIN}, since the model needs room to reach its answer")

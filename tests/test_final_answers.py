@@ -158,7 +158,7 @@ def asked(tmp_path, source, whole, label="Yes", room=True):
 
     def reply(ask):
         words, limit = whole.split(" "), ask.prompt.max_new_tokens
-        return Answer(" ".join(words[:limit]), truncated=len(words) > limit and source.startswith("openai"))
+        return Answer(" ".join(words[:limit]), truncated=len(words) > limit and not source.startswith("python"))
 
     def answer(asks):
         again.extend(asks)
@@ -190,6 +190,14 @@ def test_other_models_keep_their_short_answers(tmp_path, source):
     for opening, room in product(("Yes,", "Well,"), (True, False)):
         short = f"{opening} so let me play the clip once"
         assert asked(tmp_path, source, f"{opening} {MUSING}", room=room) == ({short}, 8)
+
+
+def test_a_local_model_is_tried_if_its_template_opens_reasoning(tmp_path):
+    write_json(tmp_path / "config.json", {"model_type": "gemma4"})
+    (tmp_path / "model.safetensors").write_bytes(b"\x02\0\0\0\0\0\0\0{}")
+    for ending, again in (("assistant\n", 0), ("assistant\n<think>\n", 20)):
+        (tmp_path / "chat_template.jinja").write_text(ending)
+        assert asked(tmp_path, str(tmp_path), f"No rush, {MUSING}</think> Yes")[1] == again
 
 
 def test_reasoning_that_cannot_get_room_is_a_failure_and_no_wrong_answer(tmp_path):

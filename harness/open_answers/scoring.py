@@ -42,7 +42,7 @@ def scored_alike(old: Run, new: Run) -> tuple[Run, Run]:
         items = [_captioned(run.items, list(old.items.values())) for run in runs]
     else:
         return runs
-    before, after = (Run(**dict(run) | {"items": own}) for run, own in zip(runs, items, strict=True))
+    before, after = (Run.model_validate(dict(run) | {"items": own}) for run, own in zip(runs, items, strict=True))
     return before, after
 
 
