@@ -26,8 +26,8 @@ NOTES = {
     "variable_frame_rate": ["the frame rate varies"],
     "audio_starts_late": ["the sound starts late"],
     "audio_shorter_than_video": ["the sound is shorter than the picture"],
-    # These two show only in what is decoded.
-    "silent_audio": [],
+    "silent_audio": ["the sound is silent"],
+    # This shows only in what is decoded.
     "frames_repeated": [],
 }
 LONG = 120

@@ -8,12 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from avconflict.harness.media.clip import SAMPLE_RATE
-from avconflict.harness.media.container import MediaError, open_media, video_stream
+from avconflict.harness.media.container import MediaError, filled, intact, open_media, video_stream
 from avconflict.harness.media.decode import read_sound
 from avconflict.harness.media.probe import MediaInfo, VideoTrack, probe
-
-QUIETEST_PEAK = 32  # -60 dB of full scale
+from avconflict.harness.media.sound import first_audible
 
 
 @dataclass(frozen=True)
@@ -41,28 +39,17 @@ def decode_whole(path: Path, info: MediaInfo) -> tuple[Contents, NDArray[np.int1
     """With the sound's samples. Raises MediaError at damage anywhere that a decoder notices."""
     if info.video:
         _decode_every_frame(path, info.video)
-    samples = read_sound(path, SAMPLE_RATE) if info.audio else np.zeros(0, np.int16)
+    samples = read_sound(path, info.audio) if info.audio else np.zeros(0, np.int16)
     picture = info.video.fingerprint if info.video else None
     sound = hashlib.sha256(samples.tobytes()).hexdigest() if info.audio else None
     return Contents(picture, sound, first_audible(samples) is None, info.notes), samples
 
 
-def first_audible(samples: NDArray[np.int16]) -> int | None:
-    audible = (samples > QUIETEST_PEAK) | (samples < -QUIETEST_PEAK)
-    return int(audible.argmax()) if audible.any() else None
-
-
 def _decode_every_frame(path: Path, track: VideoTrack) -> None:
-    decoded = 0
     with open_media(path) as container:
         stream = video_stream(container)
         assert stream is not None
-        filled = (packet for packet in container.demux(stream) if packet.size)
-        from_first_keyframe = dropwhile(lambda packet: not packet.is_keyframe, filled)
-        for packet in chain(from_first_keyframe, [None]):
-            for frame in stream.decode(packet):
-                if frame.is_corrupt:
-                    raise MediaError(f"{path}: damaged (a frame is corrupt)")
-                decoded += 1
+        packets = chain(dropwhile(lambda packet: not packet.is_keyframe, filled(container.demux(stream))), [None])
+        decoded = sum(1 for _ in intact(path, chain.from_iterable(map(stream.decode, packets))))
     if decoded < track.frames:
         raise MediaError(f"{path}: damaged ({decoded} of {track.frames} frames can be decoded)")

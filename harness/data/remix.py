@@ -8,13 +8,14 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from avconflict.harness.data.contents import Contents, decode_whole, first_audible
+from avconflict.harness.data.contents import Contents, decode_whole
 from avconflict.harness.data.muxing import mux_with_sound
 from avconflict.harness.errors import InputError
 from avconflict.harness.media.clip import SAMPLE_RATE, even_picks
 from avconflict.harness.media.container import MediaError, open_media, video_stream
 from avconflict.harness.media.decode import read_frames, read_sound
 from avconflict.harness.media.probe import SLACK_SECONDS, VideoTrack, probe
+from avconflict.harness.media.sound import first_audible
 from avconflict.harness.replicas import scratch_folder
 
 BIT_RATE = 64_000
@@ -69,7 +70,9 @@ def prepare(path: Path) -> Material:
 
 
 def write_remix(remix: Remix) -> None:
-    samples = _from_first_frame(read_sound(remix.sound.path, SAMPLE_RATE), remix.sound.sound_start, remix.length)
+    audio = probe(remix.sound.path).audio
+    assert audio
+    samples = _from_first_frame(read_sound(remix.sound.path, audio), remix.sound.sound_start, remix.length)
     _write(remix.target, remix.picture.path, remix.picture.first_pts, samples)
 
 

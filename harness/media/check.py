@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.devices import Placement
 from avconflict.harness.errors import InputError
+from avconflict.harness.files import digest
 from avconflict.harness.jobs import ENGINE_VERSION
 from avconflict.harness.pool import Pool
 from avconflict.harness.progress import progress_bar
@@ -15,6 +16,8 @@ from avconflict.harness.replicas import MEDIA_SECONDS, ReplicaDied, time_limit
 from avconflict.harness.store import Store
 
 CLIPS_PER_TASK = 32
+# Raise it when the check finds something new.
+CHECK_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,12 @@ class CheckedClip:
     """The video track's fingerprint, which a clip shares with its twins."""
     has_sound: bool
     notes: list[str]
+    mends: list[str] = field(default_factory=list)
+    """How it is given otherwise than a plain decoder gives it."""
 
     def key(self, content: str) -> str:
         """What stands for the clip in the keys of answers, given the digest of its files."""
-        return content
+        return digest(content, self.mends) if self.mends else content
 
 
 def check_media(
@@ -54,7 +59,7 @@ def inspect_media(
 ) -> dict[ClipFiles, CheckedClip | str]:
     """What each clip holds, or why it cannot be read."""
     readable = [clip for clip in clips if all(path in digests for path in clip.paths)]
-    keys = {clip: f"media:{ENGINE_VERSION}:{clip.content(digests)}" for clip in readable}
+    keys = {clip: f"media:{ENGINE_VERSION}.{CHECK_VERSION}:{clip.content(digests)}" for clip in readable}
     known = store.get(keys.values())
     stored = {clip: CheckedClip(**known[key]) for clip, key in keys.items() if key in known}
     fresh = dict(_probe_all([clip for clip in clips if clip not in stored], pool))
@@ -85,7 +90,8 @@ def _probe_in_replica(clips: list[ClipFiles], placement: Placement) -> list[Chec
                 info = decoding(probe_clip, clip)
         except InputError as error:
             return str(error)
-        return CheckedClip(info.video.fingerprint if info.video else None, info.audio is not None, list(info.notes))
+        picture = info.video.fingerprint if info.video else None
+        return CheckedClip(picture, info.audio is not None, list(info.notes), [mend.name for mend in info.mends])
 
     with ThreadPoolExecutor(placement.threads) as threads:
         return list(threads.map(check, clips))

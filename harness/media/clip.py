@@ -1,6 +1,8 @@
 """A clip as a model sees and hears it."""
 
+import weakref
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
@@ -10,13 +12,16 @@ from PIL import Image
 
 from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.errors import InputError
+from avconflict.harness.media.copies import write_copy
 from avconflict.harness.media.decode import read_frames, read_frames_with_decord, read_sound
 from avconflict.harness.media.helpers import Decoding, in_this_process
 from avconflict.harness.media.probe import AudioTrack, MediaError, VideoTrack, probe_clip
-from avconflict.harness.replicas import MEDIA_SECONDS, time_limit
+from avconflict.harness.media.sound import SAMPLE_RATE
+from avconflict.harness.replicas import MEDIA_SECONDS, scratch_folder, time_limit
 from avconflict.harness.settings import Inputs
 
-SAMPLE_RATE = 16_000
+__all__ = ["SAMPLE_RATE", "Clip", "Size", "even_picks", "open_clip"]
+
 READERS = {"pyav": read_frames, "decord": read_frames_with_decord}
 
 Size = tuple[int, int]
@@ -57,12 +62,22 @@ class Clip:
     def has_sound(self) -> bool:
         return self.files.sound is not None
 
-    @property
+    @cached_property
     def path(self) -> Path:
-        """Raises if reading one file would miss the clip's sound, or take in a sense that is withheld."""
+        """The original or, where a plain decoder would misread that, a mended copy that lasts as long as this object.
+
+        Raises if reading one file would miss the clip's sound, or take in a sense that is withheld.
+        """
         if self.files.whole is None:
             raise MediaError(f"{self.files}: this clip is not one whole file; use clip.files in place of clip.path")
-        return self.files.whole
+        whole, video, audio = self.files.whole, self.info.video, self.info.audio
+        if not self.info.mends:
+            return whole
+        cleanup = ExitStack()
+        weakref.finalize(self, cleanup.close)
+        folder = cleanup.enter_context(scratch_folder())
+        sound = self._decoding(read_sound, whole, audio) if audio and audio.mends else None
+        return write_copy(whole, folder, video, audio, sound).rename(folder / whole.name)
 
     def frames(self, indices: Sequence[int], size: Size | None = None) -> NDArray[np.uint8]:
         """Upright RGB frames, [len(indices), height, width, 3]. Indices may repeat and come in any order.
@@ -84,7 +99,7 @@ class Clip:
         """The whole track as 16 kHz mono, not padded if it starts late."""
         if self.mute:
             return np.zeros(self._samples, np.int16)
-        return self._decoding(read_sound, self._sound_file, SAMPLE_RATE)
+        return self._decoding(read_sound, self._sound_file, self._audio)
 
     @property
     def picture_key(self) -> str:
@@ -104,7 +119,7 @@ class Clip:
         if self.has_sound and self.info.audio is None:
             return round(self._video.seconds * SAMPLE_RATE)
         # Only decoding gives the exact length, on which a model's number of audio tokens depends.
-        return len(self._decoding(read_sound, self._sound_file, SAMPLE_RATE))
+        return len(self._decoding(read_sound, self._sound_file, self._audio))
 
     @property
     def _video(self) -> VideoTrack:

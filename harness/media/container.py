@@ -1,8 +1,9 @@
 """Opens a media file, and nothing else that the file may name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import av
 from av.container import InputContainer
@@ -20,6 +21,8 @@ SELF_CONTAINED_FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo,"
     "wav,w64,aiff,caf,flac,mp3,aac,ac3,eac3,amr"
 )
+
+Frame = TypeVar("Frame", av.VideoFrame, av.AudioFrame)
 
 
 class MediaError(InputError):
@@ -77,8 +80,21 @@ def video_stream(container: InputContainer) -> av.VideoStream | None:
     return stream
 
 
-def audio_stream(container: InputContainer) -> av.AudioStream | None:
-    return max(container.streams.audio, key=_preference, default=None)
+def audio_streams(container: InputContainer) -> list[av.AudioStream]:
+    """First the one that a player would choose."""
+    return sorted(container.streams.audio, key=_preference, reverse=True)
+
+
+def filled(packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
+    """An empty packet would tell the decoder that the stream has ended."""
+    return (packet for packet in packets if packet.size)
+
+
+def intact(path: Path, frames: Iterable[Frame]) -> Iterator[Frame]:
+    for frame in frames:
+        if frame.is_corrupt:
+            raise MediaError(f"{path}: damaged (a frame is corrupt)")
+        yield frame
 
 
 def _preference(stream: av.VideoStream | av.AudioStream) -> tuple[bool, int]:

@@ -7,23 +7,31 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, dropwhile, groupby
 from pathlib import Path
-from typing import TypeVar
 
 import av
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
 from avconflict.harness.errors import InputError
-from avconflict.harness.media.container import MAX_SECONDS, MediaError, audio_stream, open_media, video_stream
-from avconflict.harness.media.tracks import VideoTrack
+from avconflict.harness.media.container import MediaError, filled, intact, open_media, video_stream
+from avconflict.harness.media.hdr import tone_mapped
+from avconflict.harness.media.sound import decode_sound
+from avconflict.harness.media.tracks import AudioTrack, VideoTrack
 
-Frame = TypeVar("Frame", av.VideoFrame, av.AudioFrame)
+# The fast conversion to RGB is a few levels too dark, which tone mapping would enlarge.
+EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
 def read_frames(path: Path, track: VideoTrack, indices: Sequence[int]) -> NDArray[np.uint8]:
     pictures = np.empty((len(indices), track.height, track.width, 3), np.uint8)
+    for index, picture in each_frame(path, track, indices):
+        pictures[np.equal(indices, index)] = picture
+    return pictures
+
+
+def each_frame(path: Path, track: VideoTrack, indices: Iterable[int]) -> Iterator[tuple[int, NDArray[np.uint8]]]:
     missing = set(indices)
     reformatter = VideoReformatter()
     with open_media(path) as container:
@@ -32,11 +40,10 @@ def read_frames(path: Path, track: VideoTrack, indices: Sequence[int]) -> NDArra
             raise MediaError(f"{path}: no video track")
         find = _find_by_timestamp if track.pts else _find_by_counting
         for index, frame in find(path, container, stream, track, sorted(missing)):
-            pictures[np.equal(indices, index)] = _upright_rgb(frame, track, reformatter)
+            yield index, _upright_rgb(frame, track, reformatter)
             missing.discard(index)
     if missing:
         raise MediaError(f"{path}: damaged (frame {min(missing)} is missing)")
-    return pictures
 
 
 def _find_by_timestamp(
@@ -52,7 +59,7 @@ def _find_by_timestamp(
             container.seek(max(keyframe.seek_to, track.keyframes[0].pts), stream=stream)
         packets = _packets_between(container.demux(stream), keyframe.pts, set(wanted))
         # Draining the decoder also checks the later frames that a picked B-frame was built from.
-        for frame in _intact(path, _decode(stream, chain(packets, [None]))):
+        for frame in intact(path, _decode(stream, chain(packets, [None]))):
             if frame.pts in wanted:
                 yield wanted[frame.pts], frame
 
@@ -71,10 +78,10 @@ def _find_by_counting(
     path: Path, container: InputContainer, stream: av.VideoStream, track: VideoTrack, indices: list[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     wanted = set(indices)
-    packets = dropwhile(lambda packet: not packet.is_keyframe, _filled(container.demux(stream)))
+    packets = dropwhile(lambda packet: not packet.is_keyframe, filled(container.demux(stream)))
     count = 0
     # Decode to the end: only the total shows that no frame was dropped, shifting those after it.
-    for frame in _intact(path, _decode(stream, chain(packets, [None]))):
+    for frame in intact(path, _decode(stream, chain(packets, [None]))):
         if count in wanted:
             yield count, frame
         count += 1
@@ -82,27 +89,18 @@ def _find_by_counting(
         raise MediaError(f"{path}: damaged ({count} of {track.frames} frames can be decoded)")
 
 
-def _filled(packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
-    """An empty packet would tell the decoder that the stream has ended."""
-    return (packet for packet in packets if packet.size)
-
-
 def _decode(stream: av.VideoStream, packets: Iterable[av.Packet | None]) -> Iterator[av.VideoFrame]:
     return chain.from_iterable(map(stream.decode, packets))
-
-
-def _intact(path: Path, frames: Iterable[Frame]) -> Iterator[Frame]:
-    for frame in frames:
-        if frame.is_corrupt:
-            raise MediaError(f"{path}: damaged (a frame is corrupt)")
-        yield frame
 
 
 def _upright_rgb(frame: av.VideoFrame, track: VideoTrack, reformatter: VideoReformatter) -> NDArray[np.uint8]:
     transpose, flip_rows, flip_columns = track.orientation
     # A stream that changes size midway is scaled to its first size, as the ffmpeg program does.
     width, height = (track.height, track.width) if transpose else (track.width, track.height)
-    rgb = np.asarray(reformatter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray(), np.uint8)
+    frame = reformatter.reformat(frame, width, height, "rgb24", interpolation=EXACT if track.hdr else None, threads=1)
+    rgb = np.asarray(frame.to_ndarray(), np.uint8)
+    if track.hdr:
+        rgb = tone_mapped(rgb, track.hdr)
     if transpose:
         rgb = rgb.swapaxes(0, 1)
     return rgb[:: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
@@ -115,7 +113,7 @@ def read_frames_with_decord(path: Path, track: VideoTrack, indices: Sequence[int
         raise InputError("The decord reader is not installed. Run: pip install avconflict[decord]") from error
     # decord conceals damage, or hangs on it, so PyAV goes over the same frames first.
     expected = read_frames(path, track, indices)
-    if len(indices) == 0:
+    if len(indices) == 0 or track.hdr:  # decord cannot tone-map.
         return expected
     try:
         reader = decord.VideoReader(str(path.absolute()), num_threads=1)
@@ -129,28 +127,5 @@ def read_frames_with_decord(path: Path, track: VideoTrack, indices: Sequence[int
     return pictures
 
 
-def read_sound(path: Path, rate: int) -> NDArray[np.int16]:
-    chunks = []
-    samples = 0
-    with open_media(path) as container:
-        stream = audio_stream(container)
-        if stream is None:
-            raise MediaError(f"{path}: no audio track")
-        packets = chain(_filled(container.demux(stream)), [None])
-        for frame in _to_mono(_intact(path, chain.from_iterable(map(stream.decode, packets))), rate):
-            chunks.append(frame.to_ndarray()[0])
-            samples += frame.samples
-            # Timestamps can understate the length. The extra second is for encoder padding.
-            if samples > (MAX_SECONDS + 1) * rate:
-                raise MediaError(f"{path}: the sound is longer than the limit of {MAX_SECONDS:,} s")
-    if not chunks:
-        raise MediaError(f"{path}: damaged (the audio track has no samples)")
-    return np.concatenate(chunks, dtype=np.int16)
-
-
-def _to_mono(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[av.AudioFrame]:
-    # Broadcasts switch between stereo and 5.1, and a resampler takes only one kind of input.
-    for _, run in groupby(frames, lambda frame: (frame.format.name, frame.layout.name, frame.sample_rate)):
-        resampler = av.AudioResampler("s16", "mono", rate, threads=1)
-        for frame in chain(run, [None]):
-            yield from resampler.resample(frame)
+def read_sound(path: Path, track: AudioTrack) -> NDArray[np.int16]:
+    return decode_sound(path, track.index, track.mends)[0]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,16 +16,16 @@ from avconflict.harness.media.container import (
     MAX_PIXELS,
     MAX_SECONDS,
     MediaError,
-    audio_stream,
+    audio_streams,
     open_media,
     video_stream,
 )
+from avconflict.harness.media.losses import SLACK_SECONDS, LossScan
+from avconflict.harness.media.sound import Mend
 from avconflict.harness.media.tracks import AudioScan, AudioTrack, VideoScan, VideoTrack
 
-__all__ = ["AudioTrack", "MediaError", "MediaInfo", "VideoTrack", "probe", "probe_clip"]
+__all__ = ["SLACK_SECONDS", "AudioTrack", "MediaError", "MediaInfo", "VideoTrack", "probe", "probe_clip"]
 
-# Encoder padding and rounding move the ends of a track by less than this.
-SLACK_SECONDS = 0.25
 # MP4 is checked against its index. Other formats' lengths are measured or guessed from what is there.
 FORMATS_THAT_STATE_THEIR_LENGTH = {"matroska,webm", "flv", "flac"}
 
@@ -35,20 +36,31 @@ class MediaInfo:
     audio: AudioTrack | None
     notes: tuple[str, ...]
 
+    @property
+    def mends(self) -> list[Mend]:
+        return _mends(self.video, self.audio)
+
 
 def probe(path: Path) -> MediaInfo:
     """Raises MediaError if the file is missing, empty, not media, truncated or past the limits."""
     with open_media(path) as container:
-        picture, sound = video_stream(container), audio_stream(container)
-        _check_header(path, container, picture, sound)
+        picture, sounds = video_stream(container), audio_streams(container)
+        _check_header(path, container, picture, next(iter(sounds), None))
         video_scan = VideoScan(picture) if picture else None
-        audio_scan = AudioScan(sound) if sound else None
-        scans = {scan.stream.index: scan for scan in (video_scan, audio_scan) if scan}
+        audio_scans = {sound.index: AudioScan(sound) for sound in sounds if sound.codec_context}
+        scans = {scan.stream.index: scan for scan in (video_scan, *audio_scans.values()) if scan}
+        losses = LossScan(path, container)
         for packet in _whole_packets(path, container):
+            losses.add(packet)
             if scan := scans.get(packet.stream_index):
                 scan.add(packet)
         video = video_scan.track() if video_scan else None
-        audio = audio_scan.track(video_scan.starts_at if video_scan else None) if audio_scan else None
+        audio = _heard_track(path, audio_scans, video_scan.starts_at if video_scan else None)
+        shown = [video_scan.starts_at + time for time in video.times] if video_scan and video else []
+        if lost := losses.lost(shown, audio_scans[audio.index].times if audio else []):
+            raise MediaError(f"{path}: damaged (the part from {lost[0]:.1f} to {lost[1]:.1f} s is lost)")
+        if losses.shortened and container.format.name == "avi":  # Its frames have no times that would show a hole.
+            raise MediaError(f"{path}: truncated or damaged (it is shorter than its header says)")
     if picture and not video:
         raise MediaError(f"{path}: damaged (the video track has no frame that can be decoded)")
     if not video and not audio:
@@ -68,6 +80,22 @@ def probe_clip(files: ClipFiles) -> MediaInfo:
         raise MediaError(f"{files.sound}: no audio track")
     audio = replace(audio, starts_at=0.0) if audio else None
     return MediaInfo(video, audio, tuple(_notes(video, audio, absent="no {} is given")))
+
+
+def _heard_track(path: Path, scans: dict[int, AudioScan], picture_starts_at: float | None) -> AudioTrack | None:
+    """The first that is audible, in a player's order."""
+    track = cache(lambda index: scans[index].track(path, picture_starts_at))
+
+    def is_audible(index: int) -> bool:
+        return (found := track(index)) is not None and not found.silent
+
+    heard = next(filter(None, map(track, filter(is_audible, scans))), None)
+    if heard is None:
+        return next(filter(None, map(track, scans)), None)
+    # Other programs take either the default track or the first.
+    if is_audible(next(iter(scans))) and is_audible(min(scans)):
+        return heard
+    return replace(heard, mends=heard.mends | {Mend.TRACK})
 
 
 def _check_header(
@@ -112,6 +140,10 @@ def _whole_packets(path: Path, container: InputContainer) -> Iterator[av.Packet]
         raise MediaError(f"{path}: truncated (it ends after {end:.1f} of {stated:.1f} s)")
 
 
+def _mends(video: VideoTrack | None, audio: AudioTrack | None) -> list[Mend]:
+    return sorted(audio.mends if audio else ()) + ([Mend.HDR] if video and video.hdr else [])
+
+
 def _notes(video: VideoTrack | None, audio: AudioTrack | None, absent: str = "there is no {} track") -> Iterator[str]:
     if not video:
         yield absent.format("video")
@@ -119,6 +151,9 @@ def _notes(video: VideoTrack | None, audio: AudioTrack | None, absent: str = "th
         yield "the frame rate varies"
     if not audio:
         yield absent.format("audio")
+    elif audio.silent:
+        yield "the sound is silent"
+    yield from map(str, _mends(video, audio))
     if video and audio:
         if audio.starts_at > SLACK_SECONDS:
             yield "the sound starts late"

@@ -2,11 +2,32 @@
 
 import hashlib
 import struct
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import av
+import numpy as np
+
+from avconflict.harness.media.container import MediaError
+from avconflict.harness.media.hdr import HLG, PQ, Hdr
+from avconflict.harness.media.sound import (
+    QUIETEST,
+    SHORTEST_GAP,
+    Mend,
+    channels_of,
+    decode_sound,
+    first_audible,
+    restore,
+)
+
+SPOT_SECONDS = 1
+# The first packet after a jump may lack what it overlaps with.
+SPOT_PACKETS = 2
+# A mix weighs its channels unevenly, so a spot must be this far above silence to settle anything.
+CLEARLY_AUDIBLE = 8 * QUIETEST
 
 
 class Orientation(NamedTuple):
@@ -34,6 +55,7 @@ class VideoTrack:
     # Of each shown frame. Empty when timestamps do not identify frames, which must then be counted.
     pts: tuple[int, ...] = field(repr=False)
     keyframes: tuple[Keyframe, ...] = field(repr=False)
+    hdr: Hdr | None = None
 
     @property
     def fps(self) -> float:
@@ -45,6 +67,9 @@ class AudioTrack:
     seconds: float
     starts_at: float  # relative to the first frame
     fingerprint: str
+    index: int
+    silent: bool
+    mends: frozenset[Mend]
 
 
 class _Fingerprint:
@@ -113,6 +138,9 @@ class VideoScan:
             tuple(orientation),
             [rank.get(stamp.pts) for stamp in shown if pts and stamp.pts is not None],
         )
+        hdr = Hdr(first.color_trc, first.color_primaries) if first.color_trc in (PQ, HLG) else None
+        if hdr:
+            self._fingerprint.add_facts(tuple(hdr))
         width, height = (first.height, first.width) if orientation.transpose else (first.width, first.height)
         keyframes = [
             Keyframe(stamp.pts, stamp.pts if stamp.dts is None else min(stamp.pts, stamp.dts))
@@ -121,7 +149,7 @@ class VideoScan:
         ]
         fingerprint = str(self._fingerprint)
         return VideoTrack(
-            len(times), width, height, seconds, fingerprint, times, orientation, tuple(pts), tuple(keyframes)
+            len(times), width, height, seconds, fingerprint, times, orientation, tuple(pts), tuple(keyframes), hdr
         )
 
     def _trusted_pts(self, shown: list[_Stamp], first: av.VideoFrame) -> list[int]:
@@ -154,15 +182,21 @@ class VideoScan:
 
 
 class AudioScan:
-    """Takes an audio stream's packets in order, and decodes none."""
+    """Takes an audio stream's packets in order, and decodes a spot in every second. Only in doubt is all decoded."""
 
     def __init__(self, stream: av.AudioStream) -> None:
         self.stream = stream
+        self.times: list[float] = []
+        self._tick = float(stream.time_base or 0)
         self._start: int | None = None
         self._end = 0
         self._fingerprint = _Fingerprint()
         decoder = stream.codec_context
         self._fingerprint.add_facts(decoder.name, decoder.extradata, decoder.sample_rate, decoder.layout.name)
+        self._mono = decoder.layout.nb_channels == 1
+        self._audible = self._doubtful = False
+        self._spot_at, self._spot_packets = float("-inf"), 0
+        self._packet_seconds = 0.0
 
     def add(self, packet: av.Packet) -> None:
         self._fingerprint.add_packet(packet)
@@ -171,14 +205,44 @@ class AudioScan:
         pts = self._end if packet.pts is None else packet.pts
         self._start = pts if self._start is None else min(self._start, pts)
         self._end = max(self._end, pts + (packet.duration or 0))
+        self.times.append(time := pts * self._tick)
+        settled = self._doubtful or (self._audible and self._mono)
+        if not settled and abs(time - self._spot_at) >= SPOT_SECONDS:
+            try:
+                self._listen(packet, time)
+            except av.FFmpegError:
+                self._doubtful = True
 
-    def track(self, picture_starts_at: float | None) -> AudioTrack | None:
+    def _listen(self, packet: av.Packet, time: float) -> None:
+        frames = self.stream.decode(packet)
+        self._spot_packets += 1
+        if self._spot_packets >= SPOT_PACKETS and frames:
+            self._spot_at, self._spot_packets = time, 0
+            self._packet_seconds = max(self._packet_seconds, sum(one.samples / one.sample_rate for one in frames))
+            channels = channels_of(frames[-1])
+            self._doubtful = restore(channels, frames[-1].layout)
+            self._audible |= bool(np.abs(channels.mean(axis=0)).max() > CLEARLY_AUDIBLE)
+
+    def _may_have_gaps(self) -> bool:
+        excess = np.diff(self.times) - self._packet_seconds
+        return bool(max(excess.max(initial=0), excess.sum()) > SHORTEST_GAP / 2)
+
+    def track(self, path: Path, picture_starts_at: float | None) -> AudioTrack | None:
         """None if the stream is empty."""
         if self._start is None:
             return None
-        tick = float(self.stream.time_base or 0)
-        starts_at = 0.0 if picture_starts_at is None else self._start * tick - picture_starts_at
-        return AudioTrack((self._end - self._start) * tick, starts_at, str(self._fingerprint))
+        silent, mends = False, set[Mend]()
+        if self._doubtful or not self._audible or self._may_have_gaps():
+            with suppress(MediaError):  # Damage is an error only for those who ask for the sound.
+                samples, mends = decode_sound(path, self.stream.index, (Mend.MIX, Mend.GAPS))
+                silent = first_audible(samples) is None
+                if Mend.GAPS in mends:
+                    self._fingerprint.add_facts(self.times)
+        if mends:
+            self._fingerprint.add_facts(sorted(mend.name for mend in mends))
+        starts_at = 0.0 if picture_starts_at is None else self._start * self._tick - picture_starts_at
+        seconds = (self._end - self._start) * self._tick
+        return AudioTrack(seconds, starts_at, str(self._fingerprint), self.stream.index, silent, frozenset(mends))
 
 
 def _rises(values: list[int]) -> bool:
