@@ -49,7 +49,7 @@ def _decode_every_frame(path: Path, track: VideoTrack) -> None:
     with open_media(path) as container:
         stream = video_stream(container)
         assert stream is not None
-        packets = chain(dropwhile(lambda packet: not packet.is_keyframe, filled(container.demux(stream))), [None])
-        decoded = sum(1 for _ in intact(path, chain.from_iterable(map(stream.decode, packets))))
+        packets = dropwhile(lambda packet: not packet.is_keyframe, filled(container.demux(stream)))
+        decoded = sum(1 for _ in intact(path, chain.from_iterable(map(stream.decode, chain(packets, [None])))))
     if decoded < track.frames:
         raise MediaError(f"{path}: damaged ({decoded} of {track.frames} frames can be decoded)")

@@ -63,15 +63,16 @@ def _is_shorter_than_stated(path: Path, container: InputContainer) -> bool:
     with path.open("rb") as file:
         head = file.read(256)
     if container.format.name == "avi":
-        return container.size < int.from_bytes(head[4:8], "little") < 2**32 - 1
+        return path.stat().st_size < int.from_bytes(head[4:8], "little") < 2**32 - 1
     segment = head.partition(SEGMENT_ID)[2] if container.format.name == MATROSKA else b""
     width = 9 - int.from_bytes(segment[:1]).bit_length()
     unknown = 2 ** (7 * width) - 1
-    return container.size < int.from_bytes(segment[:width]) & unknown < unknown
+    return path.stat().st_size < int.from_bytes(segment[:width]) & unknown < unknown
 
 
 def _holes(times: Sequence[float]) -> list[tuple[float, float]]:
     if len(times) < 3:
         return []
     steps = np.diff(times)
-    return [(times[index], times[index + 1]) for index in np.flatnonzero(steps > np.median(steps) + SLACK_SECONDS)]
+    longer = np.flatnonzero(steps > np.median(steps) + SLACK_SECONDS).tolist()
+    return [(times[index], times[index + 1]) for index in longer]

@@ -100,15 +100,15 @@ def _mixable(frames: Iterable[av.AudioFrame], needed: set[Mend]) -> Iterator[av.
         if block.samples > rate / 20 and restore(channels := channels_of(block), layout):
             needed.add(Mend.MIX)
             for plane, channel in zip(block.planes, channels, strict=True):
-                np.frombuffer(plane, np.float32)[: block.samples] = channel
+                np.frombuffer(memoryview(plane), np.float32)[: block.samples] = channel
         yield block
 
 
 def channels_of(frame: av.AudioFrame) -> NDArray[np.float32]:
     """A row for each channel, with a full scale of 1."""
-    kind = np.dtype(av.audio.frame.format_dtypes[frame.format.name])  # type: ignore[attr-defined]
+    kind = np.dtype(av.audio.frame.format_dtypes[frame.format.name])
     length = frame.samples * (1 if frame.format.is_planar else frame.layout.nb_channels)
-    rows = np.array([np.frombuffer(plane, kind, length) for plane in frame.planes], np.float32)
+    rows = np.array([np.frombuffer(memoryview(plane), kind, length) for plane in frame.planes], np.float32)
     if not frame.format.is_planar:
         rows = rows.reshape(frame.samples, -1).T
     return rows if kind.kind == "f" else rows / np.float32(2 ** (8 * kind.itemsize - 1)) - (kind.kind == "u")
@@ -120,7 +120,7 @@ def restore(channels: NDArray[np.float32], layout: av.AudioLayout) -> bool:
         return False
     audible = np.flatnonzero(np.abs(channels).max(axis=1) > QUIETEST)
     names = [channel.name for channel in layout.channels]
-    mixed = [index for index in audible if not names[index].startswith("LFE")]
+    mixed = [int(index) for index in audible if not names[index].startswith("LFE")]
     if len(audible) and not mixed:  # The mix leaves the subwoofer out.
         channels[0] = channels[audible[0]]
         return True
