@@ -1,30 +1,24 @@
 """The generation loop: each clip is prefilled once, and all questions of all clips and decoders advance together."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from avconflict.harness.jobs import Answer, Failure
-from avconflict.models.decoding import avcd, greedy, mad, vcd
+from avconflict.models.decoding import METHODS
 from avconflict.models.decoding.passes import Pass, Passes
-from avconflict.models.decoding.step import Choice, Query, Step
+from avconflict.models.decoding.step import Method, Query, Step
 from avconflict.models.family import Family
 from avconflict.models.tokens import Tokens
 
 __all__ = ["NOT_FINITE", "Query", "generate"]
 
 NOT_FINITE = Failure("the logits are not finite: the weights are damaged, or overflow this dtype")
-DECODERS: dict[str, Callable[[Step], Choice]] = {
-    "greedy": greedy.choose,
-    "avcd": avcd.choose,
-    "vcd": vcd.choose,
-    "vcd-star": vcd.choose_star,
-    "mad": mad.choose,
-}
 
 
 @dataclass
@@ -33,6 +27,7 @@ class _Stream:
 
     prefix: Tokens
     query: Query
+    method: Method
     answer: Answer
     failure: Failure | None = None
 
@@ -43,8 +38,8 @@ class _Stream:
 
 def generate(family: Family, clips: Sequence[tuple[Tokens, Sequence[Query]]], top: int = 0) -> list[Answer | Failure]:
     """One reply per query, in order."""
-    streams = [_Stream(prefix, query, _blank_answer(prefix, query)) for prefix, queries in clips for query in queries]
-    watch = any(stream.query.decoder.name == "avcd" for stream in streams)
+    streams = [_start(prefix, query) for prefix, queries in clips for query in queries]
+    watch = any(stream.method.watches_attention for stream in streams)
     passes = Passes(family, watch=watch)
     memory: dict[Any, Any] = {}
     # A watched pass must be the latest one on its prefix when it is read.
@@ -55,7 +50,7 @@ def generate(family: Family, clips: Sequence[tuple[Tokens, Sequence[Query]]], to
         logits = ready | passes.run(stream.clean for stream in running if stream.clean not in ready)
         running = _still_finite(running, [[logits[stream.clean]] for stream in running])
         choices = [
-            DECODERS[stream.query.decoder.name](
+            stream.method.choose(
                 Step(family, passes, stream.query, stream.answer, stream.clean, logits[stream.clean], memory, top > 0)
             )
             for stream in running
@@ -71,10 +66,12 @@ def generate(family: Family, clips: Sequence[tuple[Tokens, Sequence[Query]]], to
     return [stream.failure or stream.answer for stream in streams]
 
 
-def _blank_answer(prefix: Tokens, query: Query) -> Answer:
+def _start(prefix: Tokens, query: Query) -> _Stream:
+    method: Method = resolve_name(METHODS[query.decoder.name])()
     counts = prefix.counts()
-    tally = {} if query.decoder.name == "greedy" else {"steps": 0, "gated": 0, "passes": 0}
-    return Answer("", input_tokens=counts | {"text": counts["text"] + len(query.ids)}, decoding=tally)
+    counts["text"] += len(query.ids)
+    tally = {"steps": 0, "gated": 0, "passes": 0} if method.is_tallied else {}
+    return _Stream(prefix, query, method, Answer("", input_tokens=counts, decoding=tally))
 
 
 def _still_finite(streams: Sequence[_Stream], logits: Sequence[Sequence[Tensor]]) -> list[_Stream]:

@@ -20,8 +20,9 @@ from avconflict.harness.errors import InputError
 from avconflict.harness.jobs import ClipRequests, Job, Outcome, Request
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.settings import Inputs, Prompt
-from avconflict.models.decoding import formulas
+from avconflict.models.decoding import METHODS, formulas
 from avconflict.models.decoding.mad import MODALITY_QUESTION
+from avconflict.models.decoding.step import Choice, Method
 from avconflict.models.loading import load_family
 from avconflict.models.runner import RunningJob
 from avconflict.models.tokens import Modality
@@ -239,3 +240,19 @@ def test_the_suite_runs_on_qwen_omni_and_videollama2_and_skips_mad_on_a_deaf_mod
     finished = suite(tmp_path, *models, *options, "--av-update", name="decoding")
     assert finished.status == 0 and len(finished.results["runs"]) == 14, finished.output
     assert "deaf cannot hear, which mad needs" in finished.output and "deaf (cannot hear)" in finished.output
+
+
+class Worst(Method):
+    watches_attention = True
+
+    def choose(self, step):
+        assert step.passes.attention(step.clean).sum() > 0
+        return Choice(lambda: step.cut(-step.logits))
+
+
+def test_the_engine_runs_a_decoder_that_it_knows_only_from_the_table(model, monkeypatch):
+    monkeypatch.setitem(METHODS, "worst", f"{__name__}:Worst")
+    monkeypatch.setitem(DEFAULTS, "worst", {})
+    greedy, worst = answers(model, ["greedy", "worst"], CLIPS[:1], QUESTIONS[:1], steps=1, top=10_000).values()
+    assert worst.tokens == [greedy.top[0][-1][0]]
+    assert (greedy.decoding, worst.decoding) == ({}, {"steps": 1, "gated": 0, "passes": 1})

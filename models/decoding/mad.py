@@ -4,7 +4,7 @@ from torch import Tensor
 
 from avconflict.models.decoding.formulas import modality_adaptive
 from avconflict.models.decoding.passes import Pass
-from avconflict.models.decoding.step import Choice, Step
+from avconflict.models.decoding.step import Choice, Method, Step
 from avconflict.models.tokens import Modality
 
 # The wording is part of the method.
@@ -12,22 +12,24 @@ MODALITY_QUESTION = "Question: {}\nTo answer this question, which modality is ne
 LEFT_OUT = (Modality.AUDIO,), (Modality.VIDEO,), (Modality.AUDIO, Modality.VIDEO)
 
 
-def choose(step: Step) -> Choice:
-    prefix, memory = step.clean.prefix, step.memory
-    if prefix not in memory:
-        memory[prefix] = [prefix.without(modalities) for modalities in LEFT_OUT]
-    branches = [Pass(reduced, step.clean.ids) for reduced in memory[prefix]]
-    question = "mad", prefix, tuple(step.query.ids)
-    if not step.answer.tokens:
-        assert step.query.reworded is not None
-        branches.append(Pass(prefix, tuple(step.query.reworded(MODALITY_QUESTION))))
+class Mad(Method):
+    def choose(self, step: Step) -> Choice:
+        prefix, memory = step.clean.prefix, step.memory
+        if prefix not in memory:
+            memory[prefix] = [prefix.without(modalities) for modalities in LEFT_OUT]
+        branches = [Pass(reduced, step.clean.ids) for reduced in memory[prefix]]
+        question = "mad", prefix, tuple(step.query.ids)
+        if not step.answer.tokens:
+            assert step.query.reworded is not None
+            branches.append(Pass(prefix, tuple(step.query.reworded(MODALITY_QUESTION))))
 
-    def combine(video: Tensor, audio: Tensor, text: Tensor, asked: Tensor | None = None) -> Tensor:
-        if asked is not None:
-            words = [
-                step.family.tokenizer.encode(word, add_special_tokens=False)[0] for word in ("audio", "video", "both")
-            ]
-            memory[question] = asked[words].softmax(0)
-        return modality_adaptive(step.logits, video, audio, text, memory[question], step.settings["gamma"])
+        def combine(video: Tensor, audio: Tensor, text: Tensor, asked: Tensor | None = None) -> Tensor:
+            if asked is not None:
+                words = [
+                    step.family.tokenizer.encode(word, add_special_tokens=False)[0]
+                    for word in ("audio", "video", "both")
+                ]
+                memory[question] = asked[words].softmax(0)
+            return modality_adaptive(step.logits, video, audio, text, memory[question], step.settings["gamma"])
 
-    return Choice(combine, branches)
+        return Choice(combine, branches)

@@ -1,5 +1,6 @@
 """What a decoder is given at each step, and what it gives back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,10 +54,13 @@ class Step:
         if entropy(self.logits) < self.settings.get("tau", 0):
             self.answer.decoding["gated"] += 1
             return True
-        return not self.needs_scores and int(plausible(self.logits, self.settings["beta"]).sum()) == 1
+        return not self.needs_scores and int(self._plausible().sum()) == 1
 
     def cut(self, combined: Tensor) -> Tensor:
-        return combined.where(plausible(self.logits, self.settings["beta"]), -torch.inf)
+        return combined.where(self._plausible(), -torch.inf)
+
+    def _plausible(self) -> Tensor:
+        return plausible(self.logits, self.settings.get("beta", 0))
 
 
 @dataclass(frozen=True)
@@ -65,3 +69,15 @@ class Choice:
 
     combine: Callable[..., Tensor]
     branches: Sequence[Pass | MaskedPass] = ()
+
+
+class Method(ABC):
+    """All that the engine asks of a decoder. One is made for each answer."""
+
+    watches_attention = False
+    """It reads `step.passes.attention`, which must be known before the first pass."""
+    is_tallied = True
+    """Its answers count their steps, gated steps and passes."""
+
+    @abstractmethod
+    def choose(self, step: Step) -> Choice: ...

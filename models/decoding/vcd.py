@@ -6,24 +6,28 @@ from functools import partial
 from avconflict.models.decoding import formulas
 from avconflict.models.decoding.avcd import MODALITIES, combine_senses
 from avconflict.models.decoding.passes import Pass
-from avconflict.models.decoding.step import Choice, Step
+from avconflict.models.decoding.step import Choice, Method, Step
 
 
-def choose(step: Step) -> Choice:
+class Vcd(Method):
     """Eq. 2, against noise on every sense at once."""
-    if step.is_settled():
-        return Choice(lambda: step.logits)
-    alpha = step.settings["alpha"]
-    return Choice(
-        lambda noised: step.cut(formulas.contrast(step.logits, noised, alpha)), [_noised(step, _senses(step))]
-    )
+
+    def choose(self, step: Step) -> Choice:
+        if step.is_settled():
+            return Choice(lambda: step.logits)
+        alpha = step.settings["alpha"]
+        return Choice(
+            lambda noised: step.cut(formulas.contrast(step.logits, noised, alpha)), [_noised(step, _senses(step))]
+        )
 
 
-def choose_star(step: Step) -> Choice:
+class VcdStar(Method):
     """Eq. 10, with noise in place of masking. Text cannot be noised, so language always counts as dominant."""
-    if step.is_settled():
-        return Choice(lambda: step.logits)
-    return combine_senses(step, {sense: sense for sense in _senses(step)}, partial(_noised, step))
+
+    def choose(self, step: Step) -> Choice:
+        if step.is_settled():
+            return Choice(lambda: step.logits)
+        return combine_senses(step, {sense: sense for sense in _senses(step)}, partial(_noised, step))
 
 
 def _senses(step: Step) -> list[str]:
