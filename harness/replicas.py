@@ -47,13 +47,15 @@ class ReplicaLeft(ReplicaDied):
     """Its machine went away, for which the work in hand is seldom to blame."""
 
 
+is_replica = threading.Event()
+"""Set in a process that is ours to end. Any other is the user's."""
 _deadlines: list[float] = []
 _setting_alarm = threading.Lock()
 
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """Ends this process if the block overruns. For replicas only.
+    """Ends a replica if the block overruns. In any other process it does nothing.
 
     The kernel does it, with SIGALRM: a decoder that hangs in C cannot be interrupted, and may hold the GIL.
     """
@@ -66,6 +68,8 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 
 def _set_alarm(change: Callable[[float], None], deadline: float) -> None:
+    if not is_replica.is_set():
+        return
     with _setting_alarm:
         change(deadline)
         signal.setitimer(signal.ITIMER_REAL, max(min(_deadlines) - time.monotonic(), 0.001) if _deadlines else 0)
@@ -222,6 +226,7 @@ def unpack(reply: bytes) -> Any:
 
 def serve(descriptor: int) -> None:
     del sys.argv[1:]
+    is_replica.set()
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # To a terminal we are a background job, which it may stop on output.
     pipe = Connection(descriptor)
     # Held open by a process that a model starts, the pipe would hide our death.

@@ -1,25 +1,34 @@
 """The fast probes against hooks that run the whole stock model again, one question at a time."""
 
+import weakref
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from support.suite import DEMO_VIDEOS
 from support.tiny_gemma import write_gemma4
 from support.tiny_mini import write_tiny_mini
 from support.tiny_omni import write_qwen3_omni, write_qwen25_omni
 
 from avconflict.harness.checkpoints import find_checkpoint
+from avconflict.harness.clip_files import ClipFiles
+from avconflict.harness.decoders import Decoder
+from avconflict.harness.devices import Placement
+from avconflict.harness.errors import InputError
 from avconflict.harness.interventions import Intervention
-from avconflict.harness.mechanism.probes import Probe, ProbedClip, decode_array, encode_array
+from avconflict.harness.jobs import ClipRequests, Job, Request
+from avconflict.harness.mechanism.probes import Probe, ProbedClip, ProbeJob, decode_array, encode_array
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Inputs
+from avconflict.harness.settings import Inputs, Prompt
 from avconflict.harness.variants import Fusion
+from avconflict.models import runner
 from avconflict.models.engine import Query, generate
 from avconflict.models.intervention import damp, intervening
 from avconflict.models.loading import load_family
 from avconflict.models.probes import heads, lens, patching, readout, steering
+from avconflict.models.probes import runner as probe_runner
 from avconflict.models.probes.subject import Subject
 from avconflict.models.tokens import Modality, join
 
@@ -216,3 +225,39 @@ def test_markup_before_the_first_word_becomes_part_of_the_question(subject, monk
     monkeypatch.setattr(subject.readout, "text", lambda token: "**" if token == answer.tokens[0] else "Yes")
     trace = subject.trace(FIRST, PROMPTS[:1], [])
     assert trace.questions == [[*ids, answer.tokens[0]]] and int(trace.logits.argmax()) == answer.tokens[1]
+
+
+@only_mini
+def test_a_probe_past_the_position_limit_is_refused(subject, monkeypatch):
+    monkeypatch.setattr(subject.family.stack.config, "max_position_embeddings", 20)
+    with pytest.raises(InputError, match="positions, but the model has 20"):
+        lens.run(subject, Probe("", (CLIP,)))
+
+
+def test_answers_and_probes_share_one_load_in_any_order_and_let_it_go(tmp_path):
+    base, cpu, inputs = (
+        find_checkpoint(str(write_qwen25_omni(tmp_path / "base"))).base,
+        Placement(("cpu",), 1),
+        Inputs(frames=2),
+    )
+    config = LoraConfig(r=2, target_modules=["o_proj"], init_lora_weights=False)
+    get_peft_model(load_family(base, "float32", ["cpu"]).model, config).save_pretrained(tmp_path / "tuned")
+    tuned, scope = find_checkpoint(str(tmp_path / "tuned")), {"layers": [0], "text_only": False}
+
+    def answer():
+        wanted = ClipRequests(ClipFiles.of(FIRST), (Request("", tuned, Decoder(), Prompt("Rain?", 1)),))
+        outcome = runner.run(Job((wanted,), inputs, "float32"), cpu)
+        return outcome.replies[""].tokens, outcome.work.model_loads
+
+    def probe(name, given=None, dtype="float32"):
+        result, work = probe_runner.run(
+            ProbeJob("", tuned, Probe(name, (CLIP,), scope, given or {}), inputs, dtype), cpu
+        )
+        return result, work.model_loads
+
+    (tokens, first), (means, second) = answer(), probe("means")
+    effects, third = probe("screen", means)  # Its backward pass goes through the adapter that the answer loaded.
+    assert (first, second, third, answer()) == (1, 0, 0, (tokens, 0))
+    assert np.shape(effects) == (2, 1, 2)
+    held = weakref.ref(*runner.kept_with_family)
+    assert (probe("shape", dtype="bfloat16")[1], held()) == (1, None)

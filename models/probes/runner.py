@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from avconflict.harness.checkpoints import Base
 from avconflict.harness.devices import Placement
 from avconflict.harness.jobs import Failure, Work
 from avconflict.harness.mechanism.probes import Probe, ProbeJob
+from avconflict.harness.media.helpers import decoding_for
 from avconflict.models.probes import heads, lens, patching, steering
 from avconflict.models.probes.subject import Subject
-from avconflict.models.runner import describe, loaded_family, model_thread
+from avconflict.models.runner import describe, kept_with_family, loaded_family, model_thread
 
 PROBES: dict[str, Callable[[Subject, Probe], Any]] = {
     "shape": heads.shape,
@@ -23,21 +23,18 @@ PROBES: dict[str, Callable[[Subject, Probe], Any]] = {
     "directions": steering.fit,
     "sweep": steering.sweep,
 }
-_subjects: dict[Base, Subject] = {}
 
 
 def run(job: ProbeJob, placement: Placement) -> tuple[Any, Work]:
-    work, base = Work(), job.checkpoint.base
-    if base not in _subjects:
-        _subjects.clear()
-        _subjects[base] = Subject(loaded_family(base, job.dtype, placement, work))
-    subject = _subjects[base]
-    subject.work = work
-    return model_thread.submit(_run, subject, job).result(), work
+    work = Work()
+    family = loaded_family(job.checkpoint.base, job.dtype, placement, work)
+    subject = kept_with_family[family] = kept_with_family.get(family) or Subject(family, decoding_for(placement))
+    return model_thread.submit(_run, subject, job, work).result(), work
 
 
 @torch.no_grad()
-def _run(subject: Subject, job: ProbeJob) -> Any | Failure:
+def _run(subject: Subject, job: ProbeJob, work: Work) -> Any | Failure:
+    subject.work = work
     subject.use(job.checkpoint.variant, job.inputs)
     try:
         return PROBES[job.probe.name](subject, job.probe)

@@ -8,9 +8,9 @@ import torch
 
 from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.jobs import Work
-from avconflict.harness.media.clip import open_clip
+from avconflict.harness.media.helpers import Decoding, in_this_process
 from avconflict.harness.settings import Inputs
-from avconflict.models.encoder import Encoder, senses_of
+from avconflict.models.encoder import LoadedModel
 from avconflict.models.family import Family
 from avconflict.models.hooks import Site
 from avconflict.models.probes.readout import Readout
@@ -21,14 +21,12 @@ from avconflict.models.tokens import Tokens
 KEPT_FEATURE_BYTES = 256 * 2**20
 
 
-class Subject:
-    def __init__(self, family: Family) -> None:
-        self.family = family
+class Subject(LoadedModel):
+    def __init__(self, family: Family, decoding: Decoding = in_this_process) -> None:
+        super().__init__(family, decoding, KEPT_FEATURE_BYTES)
         self.readout = Readout(family)
         self.variant: Path | None = None
-        self.inputs = Inputs()
-        self.work = Work()
-        self._encoder = Encoder(kept_bytes=KEPT_FEATURE_BYTES)
+        self.inputs, self.work = Inputs(), Work()
 
     def use(self, variant: Path | None, inputs: Inputs) -> None:
         self.family.use(variant)
@@ -36,13 +34,13 @@ class Subject:
 
     @torch.no_grad()
     def prefix(self, files: ClipFiles) -> Tokens:
-        senses = senses_of(self.family, open_clip(files, self.inputs), self.inputs, self.variant)
-        self.work.clips_encoded += not self._encoder.knows(senses)
-        return self.family.prefix(self._encoder.features(senses), self.inputs)
+        (view,) = self.views(files, self.inputs, [self.variant])
+        self.work.clips_encoded += not self.knows(view)
+        return self.encode(view)
 
     def trace(self, files: ClipFiles, prompts: Iterable[str], keep: Iterable[Site]) -> Trace:
         prefix = self.prefix(files)
-        questions = [self.family.question_ids(prompt, self.inputs, given=prefix.senses) for prompt in prompts]
+        questions = self.question_ids(prefix, prompts, self.inputs)
         trace = self.readout.at_the_first_word(partial(Trace, self.family, prefix, keep=list(keep)), questions)
         self.work.tokens_prefilled += len(trace.tokens)
         return trace
