@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from fractions import Fraction
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -50,17 +50,20 @@ class ProcessedFamily(Family):
     """Used when the user sets none. None leaves it to the chat template."""
     adapter_layouts: ClassVar[Sequence[Layout]] = ()
 
-    def __init__(self, base: Base, dtype: torch.dtype, devices: Sequence[str]) -> None:
-        self.takes = BOTH_SENSES if base.hears else frozenset({Modality.VIDEO})
-        self.processor = self.processor_class.from_pretrained(base.folder())
-        model = load_pretrained(self.model_class, base.folder(), dtype, devices)
-        tokenizer = self.processor.tokenizer
+    @classmethod
+    def load(cls, base: Base, dtype: torch.dtype, devices: Sequence[str]) -> Self:
+        processor = cls.processor_class.from_pretrained(base.folder())
+        return cls(load_pretrained(cls.model_class, base.folder(), dtype, devices), processor, str(base.folder()))
+
+    def __init__(self, model: Any, processor: Any, source: str) -> None:
+        self.takes = BOTH_SENSES if getattr(model.config, "audio_config", None) else frozenset({Modality.VIDEO})
+        self.processor, tokenizer = processor, processor.tokenizer
         if absent := set(self.end_tags) - tokenizer.get_vocab().keys():
-            raise InputError(f"{base.folder()}: the tokenizer lacks {', '.join(sorted(absent))}")
+            raise InputError(f"{source}: the tokenizer lacks {', '.join(sorted(absent))}")
         configured = np.ravel(model.generation_config.eos_token_id or []).tolist()
         super().__init__(model, tokenizer, [*tokenizer.convert_tokens_to_ids(list(self.end_tags)), *configured])
         if unsupported := set(getattr(self.stack.config, "layer_types", None) or ()) - SUPPORTED_LAYERS:
-            raise InputError(f"{base.folder()}: layers with {', '.join(sorted(unsupported))} are not supported")
+            raise InputError(f"{source}: layers with {', '.join(sorted(unsupported))} are not supported")
         self.adapters = Adapters(model, self.adapter_layouts)
         self._changes_prefix = cache(
             partial(self.adapters.reaches_outside, [self.stack.get_submodule("layers"), self.head])

@@ -64,4 +64,4 @@ class Gemma4(ProcessedFamily):
         return logits if cap is None else torch.tanh(logits / cap) * cap
 
 
-load = Gemma4
+load = Gemma4.load

@@ -11,4 +11,4 @@ class Gemma4Unified(Gemma4):
     windowed_blocks = False
 
 
-load = Gemma4Unified
+load = Gemma4Unified.load

@@ -67,4 +67,4 @@ class Qwen25Omni(ProcessedFamily):
         }
 
 
-load = Qwen25Omni
+load = Qwen25Omni.load

@@ -40,4 +40,4 @@ class Qwen3Omni(Qwen25Omni):
         return embeds.new_zeros(length, len(self.model.config.vision_config.deepstack_visual_indexes), width)
 
 
-load = Qwen3Omni
+load = Qwen3Omni.load

@@ -32,4 +32,4 @@ class VideoLlava(ProcessedFamily):
         return f"{system} {turn}" if system else turn
 
 
-load = VideoLlava
+load = VideoLlava.load
