@@ -1,18 +1,21 @@
 """A question file with its clips."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from avconflict.harness.clip_files import ClipFiles
+from avconflict.harness.columns import bare_file
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import digest, user_path
 from avconflict.harness.formats import activitynet_qa, cmm, msvd_qa, music_avqa, plain
 from avconflict.harness.formats.layout import Layout, one_file, padded_ids
+from avconflict.harness.formats.options import hidden_options
 from avconflict.harness.questions import CAPTION_TASK, CAPTIONS, QA, YES_NO, Kind, Question, by_slice, of_kind
-from avconflict.harness.rows import Row, read_rows
+from avconflict.harness.rows import Row
 from avconflict.harness.settings import YES_NO_SUFFIX, Prompting
 
 DEMO = "demo"
@@ -37,10 +40,15 @@ class Dataset:
     """For each clip that the file itself pairs with others, one clip that stands for them all."""
     format: str | None = None
     locate: Callable[[Path, str], ClipFiles] = field(default=one_file, compare=False)
-    given_ids: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """The file's own `question_id` or `id` of each question that has one."""
+    given_ids: Mapping[str, Mapping[str, str]] = field(default_factory=dict, compare=False)
+    """The file's own ids of each question, by their columns."""
     stray_label: str | None = None
     """A fault only where Yes/No questions are picked out from the rest."""
+    clip_names: Mapping[str, set[str]] = field(default_factory=dict, compare=False)
+    """What else the file calls each clip."""
+    has_separate_sound: bool = False
+    hidden_options: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For each question whose options no model would see, where they are."""
     _slices: dict[Kind, dict[str, list[Question]]] = field(default_factory=dict, init=False, compare=False)
     _files: dict[str, ClipFiles] = field(default_factory=dict, init=False, compare=False)
 
@@ -66,6 +74,12 @@ class Dataset:
     def require(self, kind: Kind) -> None:
         if kind == YES_NO and self.stray_label:
             raise InputError(self.stray_label)
+        for question in of_kind(self.questions, kind) if self.hidden_options else ():
+            if where := self.hidden_options.get(question.id):
+                raise InputError(
+                    f"{where} holds options, which the {kind} suite would not show the model; "
+                    "write them into the question's text"
+                )
         if not self.slices_of(kind):
             raise InputError(f"{self.path}: {NONE_OF_KIND[kind]}")
 
@@ -84,15 +98,17 @@ class Dataset:
 
 
 def load_dataset(source: str, name: str | None = None, videos: Path | None = None, limit: int | None = None) -> Dataset:
-    path = DEMO_FILE if source == DEMO else user_path(source)
-    rows = read_rows(path, plain.COLUMNS, *(benchmark.COLUMNS for benchmark in BENCHMARKS))
+    """`source` may name its columns, as in `q.csv:question=prompt_en,label=gold`."""
+    given = DEMO_FILE if source == DEMO else user_path(source)
+    path = bare_file(given)
+    rows = plain.read_questions(given, *(benchmark.COLUMNS for benchmark in BENCHMARKS))
     benchmark = next((benchmark for benchmark in BENCHMARKS if benchmark.recognises(rows[0], path)), None)
     layout = benchmark.convert(rows, path) if benchmark else Layout(rows)
     if videos is None or source == DEMO:
         videos = _default_folder(path, layout)
     rows = layout.rows
     questions = plain.row_by_row(rows)
-    given_ids = {own.id: _given_id(row) for own, row in zip(questions, rows, strict=True)}
+    pairs = list(zip(questions, rows, strict=True))
     return Dataset(
         name or (DEMO if source == DEMO else path.stem),
         path,
@@ -102,14 +118,20 @@ def load_dataset(source: str, name: str | None = None, videos: Path | None = Non
         plain.twins_from(rows),
         layout.format,
         layout.locate,
-        {key: given for key, given in given_ids.items() if given},
+        {own.id: ids for own, row in pairs if (ids := row.texts(plain.ID))},
         None if layout.has_open_answers else plain.stray_label(rows, questions),
+        _other_names(pairs),
+        benchmark is cmm,
+        {own.id: f"{row.place}: `{column}`" for own, row in pairs if (column := hidden_options(row, own))},
     )
 
 
-def _given_id(row: Row) -> str | None:
-    given = row.cells.get("question_id", row.cells.get("id"))
-    return str(given).strip() if isinstance(given, str | int) else None
+def _other_names(pairs: list[tuple[Question, Row]]) -> dict[str, set[str]]:
+    names: dict[str, set[str]] = defaultdict(set)
+    columns = [name for name in plain.VIDEO if name in pairs[0][1].cells][1:]
+    for question, row in pairs if columns else ():
+        names[question.video].update(row.texts(columns).values())
+    return names
 
 
 def _default_folder(path: Path, layout: Layout) -> Path:

@@ -48,12 +48,21 @@ def user_path(text: str) -> Path:
 
 
 def read_text(path: Path) -> str:
+    return as_text(read_bytes(path), path)
+
+
+def as_text(content: bytes | bytearray, path: Path) -> str:
     try:
-        return _read_within_limit(path).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+        return content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text (at byte {error.start}); save it as UTF-8") from None
+
+
+def read_bytes(path: Path) -> bytearray:
+    try:
+        return _read_within_limit(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
     except ValueError:
         raise InputError(f"{str(path)!a}: not a valid file name") from None
 

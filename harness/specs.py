@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from avconflict.harness.checkpoints import BUILT_IN, Checkpoint, external_checkpoint, find_checkpoint
+from avconflict.harness.columns import bare_file
 from avconflict.harness.errors import InputError
 from avconflict.harness.external import External, Serving, parse_external
 from avconflict.harness.files import user_path
@@ -35,7 +36,7 @@ class ModelSpec:
 def split_name(text: str, folder: Path) -> tuple[str | None, str]:
     """A path such as `lr=0.1/final` is a path if it exists."""
     named = _NAMED.fullmatch(text)
-    name, source = (named["name"], named["source"]) if named and not _exists(folder / text) else (None, text)
+    name, source = (named["name"], named["source"]) if named and not _exists(bare_file(folder / text)) else (None, text)
     if not source:
         raise InputError(f"{text!r} names no model or file")
     return name, source
@@ -48,7 +49,7 @@ def parse_model(text: str, folder: Path = Path(), serving: Serving | None = None
         return ModelSpec(name or source, source)
     if source.startswith(PREDICTIONS):
         path = folder / user_path(source.removeprefix(PREDICTIONS))
-        return ModelSpec(name or path.stem, f"{PREDICTIONS}{path}")
+        return ModelSpec(name or bare_file(path).stem, f"{PREDICTIONS}{path}")
     if external := parse_external(source, folder, serving or Serving()):
         return ModelSpec(name or external.name, source, external)
     path = folder / user_path(source)

@@ -76,3 +76,9 @@ def test_a_bad_recipe_is_named(tmp_path, line):
     (tmp_path / "mine.toml").write_text(line)
     with pytest.raises(InputError, match=r"mine\.toml"):
         load_recipe("mini", str(tmp_path / "mine.toml"), {})
+
+
+def test_class_names_ignore_case(tmp_path):
+    rows = json.loads(SOURCES.read_text())
+    rows[::2] = [row | {"sound_class": row["sound_class"].upper()} for row in rows[::2]]
+    assert read_clips(DEMO_FILE, None, write_json(tmp_path / "sources.json", rows)) == CLIPS

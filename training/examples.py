@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from avconflict.harness.columns import bare_file
 from avconflict.harness.errors import InputError, first_few
 from avconflict.harness.files import digest
 from avconflict.harness.formats.layout import find_clip
-from avconflict.harness.formats.plain import COLUMNS, VIDEO, questions_from
+from avconflict.harness.formats.plain import VIDEO, questions_from, read_questions
 from avconflict.harness.reading import NO, YES
-from avconflict.harness.rows import Row, read_rows
+from avconflict.harness.rows import Row, read_rows, tidy
 
 _MEDIA_TAG = re.compile(r"\s*<(video|audio|image)>\s*")
 
@@ -50,7 +51,7 @@ class Sample:
 
 
 def read_clips(data: Path, videos: Path | None, sources: Path | None) -> list[TrainingClip]:
-    rows = read_rows(data, COLUMNS)
+    rows = read_questions(data)
     exchanges: dict[str, list[Exchange]] = defaultdict(list)
     if "conversations" in rows[0].cells:
         for row in rows:
@@ -60,7 +61,7 @@ def read_clips(data: Path, videos: Path | None, sources: Path | None) -> list[Tr
             exchanges[question.video].append(Exchange(question.text, question.label, question.task))
 
     described = _read_sources(sources, list(exchanges)) if sources else {}
-    folder = videos or data.parent / "videos"
+    folder = videos or bare_file(data).parent / "videos"
     return [
         TrainingClip(video, find_clip(folder, video), tuple(exchanges[video]), *described.get(video, ()))
         for video in sorted(exchanges)
@@ -87,7 +88,9 @@ def _read_sources(path: Path, videos: Sequence[str]) -> dict[str, tuple[str, str
     described = {}
     for row in read_rows(path, [VIDEO, picture, sound]):
         origins = tuple(digest(sense, row.cells[sense]) for sense in ("picture", "sound") if row.cells.get(sense))
-        described[row.required(VIDEO)] = row.required(picture), row.required(sound), origins
+        # `Dog` and `dog` would otherwise be swapped with each other, and called a conflict.
+        seen, heard = (tidy(row.required(names)).lower() for names in (picture, sound))
+        described[row.required(VIDEO)] = seen, heard, origins
     if missing := [video for video in videos if video not in described]:
         raise InputError(f"{path}: no classes for {len(missing):,} of the training clips:\n{first_few(missing)}")
     return described

@@ -50,14 +50,13 @@ class Swapper:
 
 def _questions_by_class(clips: Sequence[TrainingClip], classes: Sequence[str]) -> dict[tuple[str, str], list[str]]:
     """The data's own wordings for each task and class, or AVHBench's where it has none."""
-    by_lower = {name.lower(): name for name in classes}
-    names = re.compile(rf"\b({'|'.join(map(re.escape, sorted(by_lower, key=len, reverse=True)))})\b")
+    names = re.compile(rf"\b({'|'.join(map(re.escape, sorted(classes, key=len, reverse=True)))})\b")
     found: dict[tuple[str, str], list[str]] = defaultdict(list)
     for task, question in sorted({(e.task, e.question) for clip in clips for e in clip.exchanges}):
         named = names.findall(question.lower())
         if task == MATCHING_TASK:
             found[task, ""].append(question)
         elif task in WORDINGS and len(named) == 1:
-            found[task, by_lower[named[0]]].append(question)
+            found[task, named[0]].append(question)
     defaults = {(task, name): [wording.format(name)] for task, wording in WORDINGS.items() for name in classes}
     return defaults | {(MATCHING_TASK, ""): [MATCHING_QUESTION]} | found

@@ -5,6 +5,7 @@ from pathlib import Path
 from avconflict.harness.clip_files import ClipFiles
 from avconflict.harness.errors import InputError
 from avconflict.harness.formats.layout import Layout, find_clip
+from avconflict.harness.formats.plain import LABEL
 from avconflict.harness.rows import Row, read_rows
 
 COLUMNS = [["video_name"], ["question"], ["question_id"]]
@@ -18,7 +19,7 @@ def recognises(row: Row, path: Path) -> bool:
 
 
 def convert(rows: list[Row], path: Path) -> Layout:
-    if "answer" not in rows[0].cells:
+    if "answer" not in rows[0].cells and (answers_file(path).exists() or rows[0].cells.keys().isdisjoint(LABEL)):
         rows = _with_answers(rows, path)
     if not all(len(row.required(["video_name"])) == YOUTUBE_ID_LENGTH and "type" in row.cells for row in rows):
         return Layout(rows)
@@ -27,17 +28,21 @@ def convert(rows: list[Row], path: Path) -> Layout:
     )
 
 
+def answers_file(path: Path) -> Path:
+    return path.parent / f"{path.stem.removesuffix('_q')}_a{path.suffix}"
+
+
 def _with_answers(rows: list[Row], path: Path) -> list[Row]:
-    answers_file = path.with_stem(f"{path.stem.removesuffix('_q')}_a")
-    if not answers_file.exists():
-        raise InputError(f"{path}: it has no `answer`, and there is no {answers_file.name} beside it")
+    beside = answers_file(path)
+    if not beside.exists():
+        raise InputError(f"{path}: it has no `answer`, and there is no {beside.name} beside it")
     answers: dict[str, Row] = {}
-    for row in read_rows(answers_file, [["question_id"], ["answer"]]):
+    for row in read_rows(beside, [["question_id"], ["answer"]]):
         if answers.setdefault(row.required(["question_id"]), row).cells != row.cells:
             raise InputError(f"{row.place}: an earlier row gives this question another answer")
     for row in rows:
         if row.required(["question_id"]) not in answers:
-            raise InputError(f"{row.place}: {answers_file.name} has no answer to this question")
+            raise InputError(f"{row.place}: {beside.name} has no answer to this question")
     return [row.replacing(**answers[row.required(["question_id"])].cells) for row in rows]
 
 

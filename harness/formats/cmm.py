@@ -9,6 +9,7 @@ from avconflict.harness.rows import Row
 
 COLUMNS = [["video_path"], ["audio_path"], ["question"], ["answer"]]
 SUFFIX = "Answer with yes or no."
+JOIN = " + "
 
 
 def recognises(row: Row, path: Path) -> bool:
@@ -29,7 +30,7 @@ def convert(rows: list[Row], path: Path) -> Layout:
 
 
 def clip_id(row: Row) -> str:
-    return " + ".join(filter(None, _names(row)))
+    return JOIN.join(filter(None, _names(row)))
 
 
 def _names(row: Row) -> tuple[str | None, str | None]:

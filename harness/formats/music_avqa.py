@@ -6,6 +6,7 @@ from pathlib import Path
 
 from avconflict.harness.errors import InputError
 from avconflict.harness.formats.layout import Layout
+from avconflict.harness.formats.plain import LABEL, TEXT
 from avconflict.harness.rows import Row
 
 COLUMNS = [["video_id"], ["question_content"], ["anser", "answer"]]
@@ -21,15 +22,18 @@ def convert(rows: list[Row], path: Path) -> Layout:
 
 
 def _converted(row: Row) -> Row:
+    label = row.required(["anser", "answer", *LABEL])
+    own = {name: cell for name, cell in row.cells.items() if name not in TEXT}
+    task = "/".join(_words(row, "type"))
+    return Row(row.place, own | {"text": question_text(row), "task": task, "label": label})
+
+
+def question_text(row: Row) -> str:
     template, values = row.required(["question_content"]), _words(row, "templ_values")
     if (slots := len(_SLOT.findall(template))) != len(values):
         raise InputError(f"{row.place}: the question has {slots} slots, but `templ_values` has {len(values)} values")
     unused = iter(values)
-    return row.replacing(
-        text=_SLOT.sub(lambda _: next(unused), template),
-        task="/".join(_words(row, "type")),
-        label=row.required(["anser", "answer"]),
-    )
+    return _SLOT.sub(lambda _: next(unused), template)
 
 
 def _words(row: Row, column: str) -> list[str]:

@@ -1,9 +1,13 @@
 """From rows in AVHBench's columns to questions."""
 
+import re
 from collections import Counter, defaultdict
+from pathlib import Path
 
+from avconflict.harness.columns import read_table, refuse_rivals
 from avconflict.harness.errors import InputError
 from avconflict.harness.files import digest
+from avconflict.harness.formats.options import option_columns
 from avconflict.harness.questions import (
     ALL,
     CAPTION_TASK,
@@ -15,14 +19,37 @@ from avconflict.harness.questions import (
     Question,
 )
 from avconflict.harness.reading import NO, YES, parse
-from avconflict.harness.rows import Row, tidy
+from avconflict.harness.rows import Columns, Row, column_name, tidy
 
 VIDEO = ("video_id", "video", "video_name", "video_path", "video_file", "clip", "clip_id", "file", "filename")
 TEXT = ("text", "question", "prompt")
 LABEL = ("label", "answer", "gold_label", "ground_truth", "reference", "caption")
 TWIN = ("twin", "same_picture_as")
+ID = ("question_id", "qid", "id")
 COLUMNS = [VIDEO, TEXT, LABEL]
+ROLES = {
+    "video": VIDEO,
+    "question": ("question", *TEXT, "question_content"),
+    "label": ("answer", *LABEL, "anser"),
+    "id": ID,
+    "task": ("task", "sub_category"),
+    "condition": ("condition",),
+    "twin": TWIN,
+}
+MEDIA_TAG = re.compile(r"<(?:video|audio|image)>")
 YES_NO_TASKS = (SOUND_TASK, SIGHT_TASK, MATCHING_TASK)
+
+
+def read_questions(source: Path, *other_headers: Columns) -> list[Row]:
+    return read_table(source, ROLES, COLUMNS, *other_headers, flatten=_one_per_question)
+
+
+def _one_per_question(row: Row) -> list[Row]:
+    """Some files list a clip's questions inside its row."""
+    inner = row.cells.get("questions")
+    if not isinstance(inner, list) or not inner or not all(isinstance(own, dict) for own in inner):
+        return [row]
+    return [row.replacing(**{column_name(name): cell for name, cell in own.items()}) for own in inner]
 
 
 def twins_from(rows: list[Row]) -> dict[str, str]:
@@ -53,8 +80,10 @@ def row_by_row(rows: list[Row]) -> list[Question]:
             raise InputError(f"{row.place}: a task cannot be called {task!r}, which is the name of a slice")
         task = spellings.get(task.casefold(), task)
         fields.append((row.required(VIDEO), task, row.required(TEXT), _label(row, task)))
-    if not any(label in (YES, NO) for *_, label in fields):
-        _refuse_two_answers(rows)
+    # A `caption` usually describes the clip. But so may `label`, unless it holds Yes or No.
+    may_be_class = any("label" in row.cells for row in rows) and not any(label in (YES, NO) for *_, label in fields)
+    refuse_rivals(rows, "label", LABEL if may_be_class else LABEL[:-1], _same_label)
+    refuse_rivals(rows, "question", TEXT, _same_question)
     conditions = _conditions(rows, fields)
 
     # Rows may repeat, even with opposite labels. Each is kept; only rows equal in every field need a number.
@@ -69,18 +98,29 @@ def row_by_row(rows: list[Row]) -> list[Question]:
 
 
 def _label(row: Row, task: str) -> str:
-    label = row.required(LABEL)
-    label = {"yes": YES, "no": NO, "true": YES, "false": NO}.get(label.lower().rstrip("."), label)
+    if not row.optional(LABEL) and (options := option_columns(row)):
+        raise InputError(f"{row.place}: it has no `label`, and `{options[0]}` holds options, which no suite asks")
+    label = _as_label(row.required(LABEL))
     if task in YES_NO_TASKS and label not in (YES, NO):
         raise InputError(f"{row.place}: the label must be Yes or No in {task}, not {label!r}")
     return label
 
 
-def _refuse_two_answers(rows: list[Row]) -> None:
-    """`label` is often a clip's class. Only where it holds Yes or No is it surely the answer."""
-    for row in rows:
-        if len({tidy(text).casefold() for name in LABEL[:2] if (text := row.optional([name]))}) > 1:
-            raise InputError(f"{row.place}: `label` and `answer` differ; rename the one that is not the right answer")
+def _as_label(text: str) -> str:
+    return {"yes": YES, "no": NO, "true": YES, "false": NO}.get(text.lower().rstrip("."), text)
+
+
+def _same_label(row: Row, used: str, other: str) -> bool:
+    label, rival = _as_label(row.required([used])), _as_label(row.texts([other]).get(other, ""))
+    return not rival or tidy(label).casefold() == tidy(rival).casefold() or label == parse(rival)
+
+
+def _same_question(row: Row, *names: str) -> bool:
+    """One may be the prompt around the other. But a prompt may also quote a transcript or a keyword."""
+    texts = {name: tidy(MEDIA_TAG.sub(" ", text)).casefold() for name, text in row.texts(names).items()}
+    inner, outer = min(texts.values(), key=len), max(reversed(texts.values()), key=len)
+    is_question = inner == texts.get("question") or inner.endswith("?")
+    return outer.startswith(inner) or (is_question and inner.rstrip("?.") in outer)
 
 
 def stray_label(rows: list[Row], questions: list[Question]) -> str | None:
