@@ -37,11 +37,12 @@ class Row:
 
     def optional(self, names: Sequence[str]) -> str | None:
         """The first of these columns that the row has, as trimmed text."""
-        value = next((self.cells[name] for name in names if name in self.cells), None)
-        if isinstance(value, list | dict):
-            raise InputError(f"{self.place}: `{names[0]}` must be text, not a list or an object")
-        # A lone surrogate is valid JSON, but could be neither printed nor stored.
-        return None if value is None else str(value).strip().encode(errors="replace").decode()
+        for name in names:
+            if name in self.cells:
+                if isinstance(value := self.cells[name], (list, dict)):
+                    raise InputError(f"{self.place}: `{name}` must be text, not a list or an object")
+                return None if value is None else _trimmed(value)
+        return None
 
     def required(self, names: Sequence[str]) -> str:
         value = self.optional(names)
@@ -51,8 +52,12 @@ class Row:
 
     def texts(self, names: Sequence[str]) -> dict[str, str]:
         """Each of these columns that holds text or a number."""
-        filled = (name for name in names if isinstance(self.cells.get(name), (str, int, float)))
-        return {name: text for name in filled if (text := self.optional((name,)))}
+        return {
+            name: text
+            for name in names
+            if name in self.cells and isinstance(cell := self.cells[name], (str, int, float))
+            if (text := _trimmed(cell))
+        }
 
     def replacing(self, /, **cells: Any) -> "Row":
         return Row(self.place, self.cells | cells)
@@ -72,6 +77,11 @@ def read_rows(path: Path, *headers: Columns) -> list[Row]:
     if not rows:
         raise InputError(f"{path}: the file has no rows")
     return rows
+
+
+def _trimmed(cell: object) -> str:
+    # A lone surrogate is valid JSON, but could be neither printed nor stored.
+    return str(cell).strip().encode(errors="replace").decode()
 
 
 def tidy(text: str) -> str:

@@ -152,9 +152,16 @@ def test_question_files(folder, layout, data):
         assert dataset.fingerprint and all(dataset.clip_files(question.video).paths for question in dataset.questions)
 
 
-@given(tables([row | {"prediction": "Yes", "error": None} for row in ROWS]))
+CHAT = [{"role": "user", "content": [{"type": "text", "text": "<video>Dog heard? Be brief."}]}]
+
+
+@given(
+    tables([row | {"prediction": "Yes", "error": None} for row in ROWS])
+    | json_files({"logs": [{"doc": {"id": 0}, "filtered_resps": ["Yes"], "input": "Dog heard?"}]})
+    | json_files([{"videos": ["00001.mp4"], "messages": CHAT, "response": "Yes", "pred": "Yes"}])
+)
 def test_predictions(folder, content):
-    dataset = load_dataset(str(write_json(folder / "questions.json", ROWS)))
+    dataset = load_dataset(str(write_json(folder / "questions.json", [row | {"id": n} for n, row in enumerate(ROWS)])))
     with suppress(InputError):
         replies = match_predictions(saved(folder / "predictions", content), dataset, Prompting())
         assert all(isinstance(replies[question.id], Answer | Failure) for question in dataset.questions)

@@ -98,9 +98,9 @@ def row_by_row(rows: list[Row]) -> list[Question]:
 
 
 def _label(row: Row, task: str) -> str:
-    if not row.optional(LABEL) and (options := option_columns(row)):
+    if not (given := row.optional(LABEL)) and (options := option_columns(row)):
         raise InputError(f"{row.place}: it has no `label`, and `{options[0]}` holds options, which no suite asks")
-    label = _as_label(row.required(LABEL))
+    label = _as_label(given or row.required(LABEL))
     if task in YES_NO_TASKS and label not in (YES, NO):
         raise InputError(f"{row.place}: the label must be Yes or No in {task}, not {label!r}")
     return label
