@@ -15,7 +15,7 @@ def workbook(file: io.BytesIO) -> dict[str, list[list[str]]]:
 
     sheets = {}
     for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
-        sheet.reset_dimensions()  # type: ignore[attr-defined]  # Rows beyond a wrongly stated size would be lost.
+        sheet.reset_dimensions()  # Rows beyond a wrongly stated size would be lost.
         sheets[sheet.title] = [["" if cell is None else str(cell) for cell in row] for row in sheet.values]
     return sheets
 

@@ -130,3 +130,8 @@ def test_a_plain_table_may_give_paths_from_its_own_folder(tmp_path):
     data = load_dataset(str(tmp_path / "q.csv"))
     assert data.clip_files("clips/a.MP4").paths == (tmp_path / "clips" / "a.MP4",)
     assert {name: len(own) for name, own in data.slices.items()} == {"all": 1, "unlabelled": 1}
+
+
+def test_a_task_typed_in_two_ways_is_one_slice():
+    data = dataset([ROW | {"task": task} for task in ("Sound", "SOUND", "Sound.", "Sound")])
+    assert {name: len(own) for name, own in data.slices.items()} == {"all": 4, "unlabelled": 4, "Sound": 4}

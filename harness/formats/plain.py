@@ -1,6 +1,7 @@
 """From rows in AVHBench's columns to questions."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -84,7 +85,7 @@ def row_by_row(rows: list[Row]) -> list[Question]:
     may_be_class = any("label" in row.cells for row in rows) and not any(label in (YES, NO) for *_, label in fields)
     refuse_rivals(rows, "label", LABEL if may_be_class else LABEL[:-1], _same_label)
     refuse_rivals(rows, "question", TEXT, _same_question)
-    conditions = _conditions(rows, fields)
+    conditions, tasks = _conditions(rows, fields), _usual_spellings(Counter(task for _, task, *_ in fields))
 
     # Rows may repeat, even with opposite labels. Each is kept; only rows equal in every field need a number.
     seen = Counter[str]()
@@ -93,8 +94,15 @@ def row_by_row(rows: list[Row]) -> list[Question]:
         key = f"{video}:{digest(task, tidy(text), tidy(label))[:8]}"
         seen[key] += 1
         unique = key if seen[key] == 1 else f"{key}-{seen[key]}"
-        questions.append(Question(unique, video, task, text, label, conditions.get(video, "unlabelled")))
+        questions.append(Question(unique, video, tasks[task], text, label, conditions.get(video, "unlabelled")))
     return questions
+
+
+def _usual_spellings(tasks: Counter[str]) -> dict[str, str]:
+    """`Sound`, `SOUND` and `Sound.` are one slice."""
+    keys = {task: unicodedata.normalize("NFKC", task).casefold().rstrip(".") for task in tasks}
+    usual = {keys[task]: task for task in sorted(tasks, key=lambda task: (tasks[task], task))}
+    return {task: usual[key] for task, key in keys.items()}
 
 
 def _label(row: Row, task: str) -> str:

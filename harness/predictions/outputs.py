@@ -8,7 +8,7 @@ from avconflict.harness.datasets import Dataset
 from avconflict.harness.errors import InputError
 from avconflict.harness.formats import activitynet_qa, music_avqa, plain
 from avconflict.harness.reading import parse
-from avconflict.harness.rows import Row, column_name, tidy
+from avconflict.harness.rows import Columns, Row, column_name, tidy
 
 CLIP = (*plain.VIDEO, "videos")
 SOUND = ("audio_path", "audio", "audios")
@@ -31,7 +31,7 @@ ROLES = {
 def read_outputs(source: Path, dataset: Dataset) -> list[Row]:
     """Flat rows, with one answer each."""
     path, names = bare_file(source), ROLES["prediction"]
-    headers = [[names, (*CLIP, *plain.ID, *TEXT)], [plain.ID, ["answer"]]]
+    headers: list[Columns] = [[names, (*CLIP, *plain.ID, *TEXT)], [plain.ID, ["answer"]]]
     rows = read_table(source, ROLES, *headers, flatten=lambda row: [_flat(row)])
     present = set().union(*(row.cells for row in rows))
     if present - set(plain.ID) == {"answer"} and path.resolve() != activitynet_qa.answers_file(dataset.path).resolve():
