@@ -1,34 +1,45 @@
-"""Simulates the gate and the intervals at AVHBench's size: `python benchmarks/calibration.py [TRIALS]`."""
+"""Simulates the gate from 6 clips to AVHBench's size: `python benchmarks/calibration.py [TRIALS] [gate|intervals]`."""
 
 import sys
 from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
-from avhbench_shape import avhbench_like_rows
+from avhbench_shape import CLIPS, avhbench_like_rows
 
 from avconflict.harness.formats.plain import questions_from
 from avconflict.harness.gate import Gate
 from avconflict.harness.items import Item
 from avconflict.harness.metrics import Estimate, score, score_gaps
-from avconflict.harness.questions import ALL, by_slice
+from avconflict.harness.questions import ALL, MATCHING_TASK, SIGHT_TASK, SOUND_TASK, by_slice
 from avconflict.harness.rows import Row
 from avconflict.harness.settings import Strictness
 from avconflict.harness.tally import clip_numbers
 
 DIFFERING = 0.10
+SIZES = (6, 12, 40, 200, CLIPS)
 MIN_CLIPS = 200
 # With fewer answers on one side than this, counts are too coarse for any interval to cover close to 95%.
 MIN_RARER_OUTCOME = 20
 OTHER = {"Yes": "No", "No": "Yes"}
 
 
+def five_a_clip(clips: int) -> list[dict[str, str]]:
+    """Both labels of both hallucination tasks, and the matching question. Odd clips conflict."""
+    asked = [(task, label) for task in (SOUND_TASK, SIGHT_TASK) for label in OTHER]
+    return [
+        {"video_id": f"{clip:05}", "task": task, "text": f"{task} {label}?", "label": label}
+        for clip in range(clips)
+        for task, label in [*asked, (MATCHING_TASK, "No" if clip % 2 else "Yes")]
+    ]
+
+
 class Simulation:
     """A Yes-leaning model that finds some clips harder than others, so that a clip's answers are correlated."""
 
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, rows: list[dict[str, str]] | None = None, seed: int = 0) -> None:
         self.random = np.random.default_rng(seed)
-        questions = questions_from([Row("", row) for row in avhbench_like_rows()])
+        questions = questions_from([Row("", row) for row in rows or avhbench_like_rows()])
         self.right = [Item(**vars(question), answer=question.label) for question in questions]
         self.wrong = [replace(item, answer=OTHER[item.label]) for item in self.right]
         self.clips = clip_numbers(self.right)
@@ -56,6 +67,30 @@ class Simulation:
         breaks = ~self.truth_yes[differing] if yes_shift else luck < (1 + accuracy_drop / DIFFERING) / 2
         new = old.copy()
         old[differing], new[differing] = breaks, ~breaks
+        return self.failing(old, new)
+
+    def false_alarm(self, together: float) -> bool:
+        """Two runs that are equally good, at 50% to 95%. In the share `together` of clips, all answers flip as one."""
+        accuracy = self.random.uniform(0.5, 0.95)
+        luck = np.where(self._per_clip() < together, self._per_clip(), self.random.random(len(self.clips)))
+        steady = self.random.random(len(luck)) < (accuracy - DIFFERING / 2) / (1 - DIFFERING)
+        differs, breaks = luck < DIFFERING, luck < DIFFERING / 2
+        return bool(self.failing(np.where(differs, breaks, steady), np.where(differs, ~breaks, steady)))
+
+    def catches_half(self, how: str) -> bool:
+        """A drop of 50 points: by `chance` (from 55% to 95%, with flips both ways), or in half the answers or clips."""
+        count = len(self.clips)
+        if how == "chance":
+            luck, accuracy = self.random.random(count), self.random.uniform(0.55, 0.95)
+            old, fixed = luck < accuracy, luck > 1 - DIFFERING / 2
+            return bool(self.failing(old, old & (luck > 0.5 + DIFFERING / 2) | fixed))
+        units = {"answers": np.arange(count), "clips": self.clips}[how]
+        return bool(self.failing(np.ones(count, bool), self.random.permutation(units.max() + 1)[units] % 2 == 1))
+
+    def _per_clip(self) -> np.ndarray:
+        return self.random.random(self.clips.max() + 1)[self.clips]
+
+    def failing(self, old: np.ndarray, new: np.ndarray) -> set[str]:
         gate = Gate({item.id: item for item in self.items(old)}, by_slice(self.items(new)), Strictness.tolerance)
         return {metric for name, metric in gate.cells if gate.fails(name, metric)}
 
@@ -95,8 +130,18 @@ def _is_countable(metric: str, estimate: Estimate) -> bool:
     return not is_share or min(estimate.value, 1 - estimate.value) * estimate.n >= MIN_RARER_OUTCOME
 
 
-def main(trials: int) -> None:
-    simulation = Simulation()
+def print_gate(trials: int) -> None:
+    print("Clips, trials; false alarms with none, half and all of the clips flipping as one, at five questions a clip")
+    print("and then at AVHBench's spread; 50-point drops caught, by chance, in half the answers and in half the clips")
+    for clips in SIZES:
+        even, spread = Simulation(five_a_clip(clips)), Simulation(avhbench_like_rows(clips))
+        # Large sets are slow, and never miss such a drop.
+        count = max(1, trials // round(max(1, clips / 40) ** 0.5))
+        shares = [[own.false_alarm(share) for _ in range(count)] for own in (even, spread) for share in (0, 0.5, 1)]
+        drops = count if clips < 40 else max(1, count // 5)
+        shares += [[even.catches_half(how) for _ in range(drops)] for how in ("chance", "answers", "clips")]
+        print(clips, f"{count}/{drops}", *(f"{np.mean(share):.1%}" for share in shares), sep=" | ", flush=True)
+    simulation, trials = Simulation(), max(1, trials // 2)
     for title, changes, wanted in [
         ("False alarms", {}, None),
         ("2-point drops caught", {"accuracy_drop": 0.02}, None),
@@ -104,8 +149,11 @@ def main(trials: int) -> None:
     ]:
         failed = [simulation.gate_fails(**changes) for _ in range(trials)]
         print(f"{title}: {sum(wanted in f if wanted else bool(f) for f in failed)} of {trials}", flush=True)
+
+
+def print_intervals(trials: int) -> None:
     by_metric = defaultdict(list)
-    for (name, metric), share in simulation.coverage(trials).items():
+    for (name, metric), share in Simulation().coverage(trials).items():
         by_metric[metric].append(share)
         if not 0.93 <= share <= 0.97:
             print(f"Outside 93% to 97%: {metric} on {name}, {share:.1%}")
@@ -114,4 +162,5 @@ def main(trials: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 2000)
+    for part in sys.argv[2:] or ("gate", "intervals"):
+        {"gate": print_gate, "intervals": print_intervals}[part](int(sys.argv[1]) if len(sys.argv) > 1 else 2000)

@@ -39,6 +39,8 @@ class Change:
     regressed: bool
     flipped: int
     first_flips: list[str] = field(default_factory=list)
+    reason: str = ""
+    """Why it regressed, if not for its p."""
 
     def __repr__(self) -> str:
         return f"<{self.metric} {self.with_interval}>"
@@ -55,7 +57,7 @@ class Change:
         change = self.with_interval if self.metric == "judge_score" else self.with_interval.replace(" ", " points ", 1)
         return (
             f"{self.metric} on {plain(self.slice)}: {shown(self.old)} -> {shown(self.new)}, "
-            f"{change}, {p}, n = {self.n:,}"
+            f"{change}, {self.reason or p}, n = {self.n:,}"
         )
 
     def __str__(self) -> str:
@@ -68,10 +70,12 @@ class Comparison:
     changes: list[Change]
     changed_answers: int
     detectable_drops: dict[str, float | None]
-    """Of accuracy, by slice. None where the slice is too small for any."""
+    """Of accuracy, by slice. None where losing every right answer would not fail."""
     changed_settings: list[str]
     selected: list[tuple[str, str]] | None = None
     """The slices and metrics that tests look at, if not all."""
+    small_slices: list[str] = field(default_factory=list)
+    """Those in which a large drop could be missed. They can still fail."""
 
     @property
     def checked(self) -> list[Change]:
@@ -81,6 +85,17 @@ class Comparison:
     @property
     def regressions(self) -> list[Change]:
         return [change for change in self.checked if change.regressed]
+
+    @property
+    def too_small(self) -> list[str]:
+        """The checked slices that did not fail, but are too small for that to clear them."""
+        unfailed = {change.slice for change in self.checked} - {change.slice for change in self.regressions}
+        return [name for name in self.small_slices if name in unfailed]
+
+    @property
+    def is_too_small(self) -> bool:
+        """Nothing failed, and no checked slice is large enough to judge."""
+        return bool(self.too_small) and {change.slice for change in self.checked} == set(self.too_small)
 
     def change(self, slice_name: str, metric: str) -> Change:
         return next(change for change in self.changes if (change.slice, change.metric) == (slice_name, metric))
@@ -138,6 +153,7 @@ def compare(old: Run, new: Run, strictness: Strictness) -> Comparison:
             for key in old.provenance | new.provenance
             if old.provenance.get(key) != new.provenance.get(key)
         ],
+        small_slices=[name for name in new.slices if gate.is_too_small(name) and not strictness.exact],
     )
 
 
@@ -148,13 +164,16 @@ def _open_metrics(run: Run) -> list[str]:
 def _change(gate: Gate, name: str, metric: str, exact: bool) -> Change:
     paired = gate.cells[name, metric]
     before, after = (side.items for side in gate.sides[name])
-    regressed = gate.fails(name, metric)
+    failure = gate.fails(name, metric)
+    reason = ""
+    if failure == "collapse":
+        reason = f"a collapse ({paired.lost(gate.better(metric)).sum():,.0f} answers' worth lost)"
     # The flips that went the way of the change are the ones that explain it.
     explaining = paired.moves * (paired.change or -1)
     flips = sorted((explaining > 0).nonzero()[0].tolist(), key=lambda index: -explaining[index])
-    if exact and not regressed:
+    if exact and not failure:
         flips = [index for index, item in enumerate(after) if item.answer != before[index].answer]
-        regressed = bool(flips)
+        reason = "answers changed in an exact comparison" if flips else ""
     most = METRICS[metric].ceiling if metric in METRICS else 1
     low, high = (max(-most, min(most, bound)) for bound in paired.interval())
     return Change(
@@ -167,9 +186,10 @@ def _change(gate: Gate, name: str, metric: str, exact: bool) -> Change:
         high=high,
         n=paired.n,
         p=gate.p_values[name, metric],
-        regressed=regressed,
+        regressed=bool(failure or reason),
         flipped=len(flips),
         first_flips=[_describe_flip(before[index], after[index]) for index in flips[:FLIPS_SHOWN]],
+        reason=reason,
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -11,12 +11,16 @@ from numpy.typing import NDArray
 
 from avconflict.harness.items import Item
 from avconflict.harness.reading import NO, YES
-from avconflict.harness.resampling import chance_flips, interval, resample, sign_flip_tails
+from avconflict.harness.resampling import SEED, chance_flips, interval, resample, sign_flip_tails
 from avconflict.harness.tally import Floats, clip_numbers
 
 Flags = NDArray[np.bool_]
 POWER = 0.8
+ORDERS = 4
+"""What fails in four random orders fails in another four times in five, as POWER asks."""
 SCORE_STEPS = 128
+COLLAPSE_SHARE = 1 / 5
+COLLAPSE_CLIPS = 3
 
 
 class Answers:
@@ -54,11 +58,17 @@ GATED = {
 }
 
 
+@cache
+def _unmoved_interval() -> tuple[float, float]:
+    """In answers."""
+    return interval(0, chance_flips())
+
+
 class Paired:
     """The change in a weighted mean of one value per question. A weight of zero leaves a question out."""
 
     def __init__(self, old: Floats, new: Floats, weights: Floats, clips: NDArray[np.intp]) -> None:
-        self._clips, self._weights = clips, weights
+        self._values, self._clips, self._weights = (old, new), clips, weights
         self.n = int(np.count_nonzero(weights))
         self.moves = (new - old) * (weights != 0)
         self.old, self.new = (float(side @ weights / self.n) if self.n else None for side in (old, new))
@@ -79,19 +89,41 @@ class Paired:
 
     def interval(self) -> tuple[float, float]:
         if not self.moves.any():
-            return interval(0, chance_flips() / self.n) if self.n else (0.0, 0.0)
+            low, high = _unmoved_interval()
+            return (low / self.n, high / self.n) if self.n else (0.0, 0.0)
         totals = resample(np.stack([self._by_clip(self.moves * self._weights), self._by_clip(self._weights)], axis=1))
         return interval(self.change, (totals[:, 0] + chance_flips()) / totals[:, 1])
 
-    def detectable_drop(self, level: float) -> float | None:
-        """The smallest drop, spread over separate clips, that a test at `level` would catch four times in five."""
+    def lost(self, better: int) -> Floats:
+        """Each clip's net loss in answers. A score counts by the share of it that went, whatever its scale."""
+        larger = np.maximum(*self._values)
+        return self._by_clip(-better * self.moves / np.where(larger > 0, larger, 1))
+
+    def collapsed(self, better: int, margin: float) -> bool:
+        """A loss that needs no test: a fifth of the answers over several clips, or half anywhere, and `margin` more."""
+        lost, sizes = self.lost(better), self._by_clip(np.sign(self._weights))
+        is_spread = np.count_nonzero((lost > 0) & (lost / COLLAPSE_SHARE >= sizes)) >= COLLAPSE_CLIPS
+        return bool(lost.sum() > self.n * (COLLAPSE_SHARE if is_spread else 1 / 2) + margin + 1e-9)
+
+    def detectable_drop(self, fails: Callable[["Paired"], bool], least: float) -> float | None:
+        """Of a share: breaks more and more right answers until it `fails`, then allows for luck in the other flips."""
+        old, new = self._values
         by_clip = self._by_clip(self.moves)
-        churn = float(by_clip @ by_clip - (by_clip**2 * np.sign(by_clip)).sum() * np.sign(by_clip.sum()))
-        z, z_power = NormalDist().inv_cdf(1 - level), NormalDist().inv_cdf(POWER)
-        # k more broken answers are caught when k - z_power * sqrt(churn) >= z * sqrt(churn + k).
-        root = (z + math.sqrt(z**2 + 4 * (churn + z_power * math.sqrt(churn)))) / 2
-        broken = math.ceil(max(root**2 - churn, -math.log2(level)))
-        return broken / self.n if broken <= np.count_nonzero(self._by_clip(self._weights)) else None
+        # The flips that cancel out are noise, which another run would have too. The rest is this run's own change.
+        excess = (by_clip * np.sign(by_clip.sum())).clip(0)
+        is_noise = (excess == 0) | (excess.cumsum() > abs(by_clip.sum()))
+        noisy = np.where(is_noise[self._clips], new, old)
+        right, random = np.flatnonzero(noisy * self._weights), np.random.default_rng(SEED)
+        needed = int(least * self.n) + 1
+        for _ in range(ORDERS):
+            turn = np.full(len(old), np.inf)
+            turn[right] = random.permutation(len(right))
+            while not fails(Paired(old, noisy * (turn >= needed), self._weights, self._clips)):
+                if needed >= len(right):
+                    return None
+                needed += 1 + needed // 16
+        luck = NormalDist().inv_cdf(POWER) * float(np.linalg.norm(by_clip[is_noise]))
+        return min(math.ceil(needed - by_clip[is_noise].sum() + luck), float(old @ self._weights)) / self.n
 
     def _by_clip(self, values: Floats) -> Floats:
         return np.bincount(self._clips, values).astype(float)

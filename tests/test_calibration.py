@@ -3,7 +3,7 @@
 from statistics import fmean
 
 import pytest
-from calibration import DIFFERING, Simulation
+from calibration import DIFFERING, Simulation, five_a_clip
 
 
 @pytest.fixture
@@ -13,6 +13,19 @@ def simulation():
 
 def test_false_alarms_are_rare(simulation):
     assert fmean(bool(simulation.gate_fails()) for _ in range(150)) <= 0.05
+
+
+@pytest.mark.parametrize(("clips", "trials"), [(6, 100), (12, 100), (40, 40), (200, 20)])
+def test_false_alarms_are_rare_on_few_clips(clips, trials):
+    simulation = Simulation(five_a_clip(clips))
+    assert fmean(simulation.false_alarm(together) for together in (0, 1) for _ in range(trials)) <= 0.05
+
+
+@pytest.mark.parametrize("how", ["chance", "answers", "clips"])
+@pytest.mark.parametrize("clips", [6, 7])
+def test_a_fifty_point_drop_is_caught_on_few_clips(clips, how):
+    simulation = Simulation(five_a_clip(clips))
+    assert fmean(simulation.catches_half(how) for _ in range(40)) >= 0.95
 
 
 def test_a_two_point_drop_is_caught(simulation):

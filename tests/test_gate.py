@@ -94,15 +94,6 @@ def test_a_change_that_only_fixes_answers_never_fails(habit, fixed_label, skill,
     assert not failures(run(DATA, before), after, tolerance=0)
 
 
-def test_a_drop_of_the_detectable_size_is_detected():
-    name = "Audio-driven Video Hallucination"
-    drop = compare(PERFECT, PERFECT, Strictness(tolerance=0)).detectable_drops[name]
-    assert (name, "accuracy") in failures(PERFECT, broken_on(round(drop * 800)), tolerance=0)
-    assert not failures(PERFECT, broken_on(round(drop * 800 / 2)), tolerance=0)
-    tiny = run(dataset(question_rows(4)), lambda q: q.label)
-    assert compare(tiny, tiny, Strictness()).detectable_drops["all"] is None
-
-
 @pytest.mark.parametrize(
     "rows",
     [question_rows(399), question_rows(401), [question_rows(1)[0] | {"label": "No"}, *question_rows(400)[1:]]],

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from avconflict.harness.gate import Gate
+from avconflict.harness.gate import Gate, Reason
 from avconflict.harness.items import Item
 from avconflict.harness.open_answers.metrics import METRICS, OPENING, values
 from avconflict.harness.paired import Answers, Paired
@@ -17,15 +17,19 @@ class ScoreGate(Gate):
         self._metrics = metrics
         super().__init__(old, new_slices, tolerance)
 
-    def fails(self, name: str, metric: str) -> bool:
+    def fails(self, name: str, metric: str) -> Reason | None:
         """One phrase that only takes another's place is no rise."""
-        if not super().fails(name, metric):
-            return False
+        reason = super().fails(name, metric)
+        if not reason or metric != OPENING:
+            return reason
         old, new = (values(metric, side.items).mean() for side in self.sides[name])
-        return metric != OPENING or bool(new - old > self.tolerance)
+        return reason if new - old > self.tolerance else None
 
-    def detectable_drop(self, name: str) -> float | None:
-        return super().detectable_drop(name) if "accuracy" in self._metrics else None
+    def better(self, metric: str) -> int:
+        return METRICS[metric].better
+
+    def _unit(self, metric: str) -> float:
+        return METRICS[metric].top
 
     def _pair(self, old: Answers, new: Answers) -> dict[str, Paired]:
         every = np.ones(len(new.items))
@@ -39,7 +43,3 @@ class ScoreGate(Gate):
             metric: Paired(values(metric, old.items, leader), values(metric, new.items, leader), every, new.clips)
             for metric in self._metrics
         }
-
-    def _harm(self, metric: str, paired: Paired) -> tuple[float, float]:
-        own = METRICS[metric]
-        return -own.better * paired.change / own.top, paired.p_fell if own.better > 0 else paired.p_rose

@@ -31,6 +31,7 @@ from avconflict.harness.runs import Run
 
 TITLES: dict[Status, str] = {
     "failed": "Failed",
+    "too small": "Too small to judge",
     "passed": "Passed",
     "stored": "Baselines stored",
     "not gated": "Not gated",

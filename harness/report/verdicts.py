@@ -7,6 +7,7 @@ from typing import Literal
 from avconflict.harness.baselines import Verdict
 from avconflict.harness.comparison import Comparison
 from avconflict.harness.errors import first_few
+from avconflict.harness.gate import MIN_CLIPS, MIN_QUESTIONS
 from avconflict.harness.plugin.results import Judged
 from avconflict.harness.questions import YES_NO
 from avconflict.harness.report.findings import bias_against_baseline
@@ -15,7 +16,9 @@ from avconflict.harness.report.text import plain, plain_lines
 from avconflict.harness.result_files import Result
 from avconflict.harness.runs import Run
 
-Status = Literal["failed", "passed", "stored", "not gated", "skipped"]
+Status = Literal["failed", "too small", "passed", "stored", "not gated", "skipped"]
+TOO_SMALL = f"too small to judge (under {MIN_CLIPS} clips or {MIN_QUESTIONS} questions)"
+SLICES_NAMED = 12
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ def _compared(run: Run, comparison: Comparison) -> Outcome:
     changed = f"{comparison.changed_answers:,} of {len(run.items):,} answers changed"
     if run.is_narrowed:
         changed += f" (a narrowed run: the data set has {run.whole_size:,})"
+    if comparison.is_too_small:
+        return Outcome(run.key, "too small", f"{label_with_kind(run)}: {TOO_SMALL}; {changed}", remarks)
     if not failed:
         return Outcome(run.key, "passed", f"{label_with_kind(run)}: no regression; {changed}", remarks)
     headline = f"{label_with_kind(run)}: regressed in {len(failed)} of {len(comparison.checked)} checks; {changed}"
@@ -79,6 +84,9 @@ def _remarks(run: Run, comparison: Comparison) -> Iterator[str]:
     yield from (change.headline for change in failed[:1])
     if run.kind == YES_NO:
         yield from bias_against_baseline(comparison)
+    if (small := comparison.too_small) and not comparison.is_too_small:
+        more = f"; and {len(small) - SLICES_NAMED:,} more" if len(small) > SLICES_NAMED else ""
+        yield f"Slices {TOO_SMALL}: {plain('; '.join(small[:SLICES_NAMED]))}{more}"
     if unselected := sum(change.regressed for change in comparison.changes) - len(failed):
         yield f"{unselected} checks that were not selected would fail"
     if comparison.changed_answers and comparison.changed_settings:
