@@ -14,11 +14,19 @@ from avconflict.harness.external import External
 from avconflict.harness.files import digest, read_json_object, user_path, validate
 from avconflict.harness.hub import is_folder, locate, model_files
 from avconflict.harness.interventions import INTERVENTION_FILE, read_intervention
+from avconflict.harness.unread_weights import (
+    TOWERS_FILE,
+    VIDEOLLAMA2_COPIES,
+    refuse_unread,
+    refuse_unread_in_adapter,
+    refuse_unread_in_model,
+)
 from avconflict.harness.variants import ADAPTER_CONFIG_FILE, CONNECTOR_FILE, RECORD_FILE, read_record
 
 PACKAGE_FOLDER = Path(avconflict.__file__).parent
 MODELS_FOLDER = PACKAGE_FOLDER / "models"
 BUILT_IN = ("mini", "mini-actc", "mini-tati", "mini-amd")
+TRAINED_TOWERS = "trained towers"
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,7 @@ class Base:
     family: str
     hears: bool = True
     folders: tuple[tuple[str, Path], ...] = ()
-    """Its own folder, under "", and those of the parts that its config names."""
+    """Its own folder, under "", those of the parts that its config names, and any with TRAINED_TOWERS."""
     runner: str = "avconflict.models.runner:run"
     external: External | None = None
     """Set if it only returns text. Its files and its hearing are then known only once it has started."""
@@ -77,6 +85,7 @@ def find_checkpoint(source: str) -> Checkpoint:
     if not (folder / INTERVENTION_FILE).exists():
         return _trained(source, folder)
     model = read_intervention(folder).model
+    refuse_unread(folder)
     try:
         return replace(_trained(model, _folder(model)), intervention=folder)
     except InputError as error:
@@ -91,10 +100,17 @@ def _trained(source: str, folder: Path) -> Checkpoint:
     if not isinstance(base, str) or not base:
         raise InputError(f"{folder / ADAPTER_CONFIG_FILE}: `base_model_name_or_path` does not name the base model")
     try:
-        return Checkpoint(_base(base, _folder(base)), folder)
+        loaded = _base(base, _folder(base))
     except InputError as error:
         named_in = folder / (RECORD_FILE if record else ADAPTER_CONFIG_FILE)
         raise InputError(f"{named_in}: its base model cannot be used: {error}") from None
+    known = [CONNECTOR_FILE] if record else []
+    # Variants share their base's towers, so one with other towers needs another base. ms-swift trains whole models.
+    if (folder / TOWERS_FILE).exists() and len(loaded.folders) == 1:
+        loaded = replace(loaded, folders=(*loaded.folders, (TRAINED_TOWERS, folder)))
+        known.append(TOWERS_FILE)
+    refuse_unread_in_adapter(folder, known)
+    return Checkpoint(loaded, folder)
 
 
 def external_checkpoint(model: External) -> Checkpoint:
@@ -115,6 +131,9 @@ def _base(source: str, folder: Path) -> Base:
         raise InputError(f"{config_file}: unknown architecture {family!r}; supported: {', '.join(families())}")
     layout = validate(_Layout, config, config_file)
     parts = [(part, locate(name, relative_to=folder)) for part, name in layout.other_models.items()]
+    refuse_unread_in_model(folder, {"mini": [CONNECTOR_FILE], "videollama2_qwen2": VIDEOLLAMA2_COPIES}.get(family, ()))
+    for _, part_folder in parts:
+        refuse_unread_in_model(part_folder)
     is_local = source not in BUILT_IN and is_folder(user_path(source))
     return Base(str(folder) if is_local else source, family, layout.hears, (("", folder), *parts))
 

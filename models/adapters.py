@@ -16,10 +16,11 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from avconflict.harness.errors import InputError
+from avconflict.harness.unread_weights import ADAPTER_FILE
 from avconflict.models.adapter_layouts import PEFT_PREFIX, Layout, Translation, best_translation
 from avconflict.models.tensors import account_for_tensors, check_fit, read_tensors
 
-WEIGHTS_FILE = "adapter_model.safetensors"
+WEIGHTS_FILE = ADAPTER_FILE
 # Others, such as PiSSA and OLoRA, rewrite the base weights, which variants share.
 PLAIN_INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal")
 # These change the base model too, or work only through peft's own forward pass.
@@ -80,8 +81,16 @@ class Adapters:
     def reaches_outside(self, parts: Sequence[nn.Module], folder: Path) -> bool:
         """Whether the adapter changes anything but these parts of the stock model. Safe in any thread."""
         paths = tuple(f"{PEFT_PREFIX}{path}." for path, module in self._modules.items() if module in parts)
-        weights, _ = self._read(folder)
+        weights, _ = self._read(folder / WEIGHTS_FILE)
         return not all(name.startswith(paths) for name in weights)
+
+    def overwrite_base(self, path: Path) -> None:
+        """Puts in tensors that were trained in full and saved under peft's names. Call it before any adapter loads."""
+        trained, _ = self._read(path)
+        stock = {PEFT_PREFIX + name: tensor for name, tensor in self._model.state_dict().items()}
+        check_fit(path, {name: stock[name] for name in trained.keys() & stock.keys()}, trained)
+        for name, tensor in trained.items():
+            stock[name].copy_(tensor)
 
     @contextmanager
     def _using(self, folder: Path) -> Iterator[None]:
@@ -92,13 +101,13 @@ class Adapters:
         finally:
             self.use(previous)
 
-    def _read(self, folder: Path) -> tuple[dict[str, Tensor], Translation]:
-        saved = read_tensors(folder / WEIGHTS_FILE)
+    def _read(self, path: Path) -> tuple[dict[str, Tensor], Translation]:
+        saved = read_tensors(path)
         translation = best_translation(self._layouts, [*filter(None, self._modules), *self._weights], saved)
         return {name: saved[old] for old, name in translation.names(saved).items()}, translation
 
     def _load(self, folder: Path) -> None:
-        weights, translation = self._read(folder)
+        weights, translation = self._read(folder / WEIGHTS_FILE)
         weights = {name: tensor for name, tensor in weights.items() if not self._is_copy_of_base(name, tensor)}
         try:
             peft = self.add(folder, translation.config(_read_config(folder)))

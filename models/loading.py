@@ -10,8 +10,9 @@ import transformers
 from safetensors import SafetensorError
 from torch import nn
 
-from avconflict.harness.checkpoints import Base
+from avconflict.harness.checkpoints import TRAINED_TOWERS, Base
 from avconflict.harness.errors import InputError
+from avconflict.harness.unread_weights import TOWERS_FILE
 from avconflict.models.cpu_linear import use_onednn
 from avconflict.models.family import Family
 from avconflict.models.gpu_norm import fuse_norms
@@ -31,6 +32,8 @@ def load_family(base: Base, dtype: str, devices: Sequence[str], *, stock_kernels
         raise InputError(f"{base.source}: does not fit in the memory of {'+'.join(devices)}; {advice}") from None
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(f"{base.source}: cannot be loaded: {error}") from error
+    if folder := dict(base.folders).get(TRAINED_TOWERS):
+        family.adapters.overwrite_base(folder / TOWERS_FILE)
     for part in vars(family).values():
         if isinstance(part, nn.Module):
             part.eval().requires_grad_(False)
