@@ -17,6 +17,7 @@ from avconflict.harness.inference import Inference
 from avconflict.harness.jobs import Answer, ClipRequests, Failure, Job, Request, run_job
 from avconflict.harness.progress import progress_bar
 from avconflict.harness.replicas import ReplicaDied
+from avconflict.harness.reuse import Reuse
 from avconflict.harness.settings import Prompt
 
 CLIPS_PER_JOB = 8
@@ -62,32 +63,42 @@ class Answerer(Inference):
             by_base: dict[Base, dict[str, Ask]] = defaultdict(dict)
             for key, ask in zip(keys, asks, strict=True):
                 by_base[ask.checkpoint.base][key] = ask
-            stored: dict[str, Answer] = {}
+            stored: dict[str, Answer | Failure] = {}
             fresh: dict[str, Answer | Failure] = {}
             for base, wanted in by_base.items():
                 if base in self._never_stored:
                     fresh |= self._infer(wanted)
                     continue
-                stored |= self._stored(wanted)
-                missing = {key: ask for key, ask in wanted.items() if key not in stored}
+                reuse = Reuse(self._store, self._descriptions[base], self.digests) if base.external else None
+                found = reuse.stored(wanted) if reuse else self._stored(wanted)
+                missing = {key: ask for key, ask in wanted.items() if key not in found}
                 with self._turn({setup_key(ask.checkpoint, ask.decoder) for ask in missing.values()}):
-                    stored |= self._stored(missing)
-                    fresh |= self._infer({key: ask for key, ask in missing.items() if key not in stored})
-        self.work.cached += sum(key in stored for key in keys)
+                    stored |= self._confirmed(wanted, reuse) if reuse else found | self._stored(missing)
+                    fresh |= self._infer({key: ask for key, ask in wanted.items() if key not in stored}, reuse)
+        self.work.cached += sum(isinstance(stored.get(key), Answer) for key in keys)
         self.work.answered += sum(isinstance(fresh.get(key), Answer) for key in keys)
         return [stored.get(key) or fresh[key] for key in keys]
 
     def _stored(self, wanted: Mapping[str, Ask]) -> dict[str, Answer]:
         return {key: Answer(**value) for key, value in self._store.get(wanted).items()}
 
-    def _infer(self, missing: Mapping[str, Ask]) -> dict[str, Answer | Failure]:
+    def _confirmed(self, wanted: Mapping[str, Ask], reuse: Reuse) -> dict[str, Answer | Failure]:
+        clips = {key: ask.files for key, ask in wanted.items()}
+        return reuse.confirmed(clips, lambda keys: self._infer({key: wanted[key] for key in keys}, reuse, again=True))
+
+    def _infer(
+        self, missing: Mapping[str, Ask], reuse: Reuse | None = None, *, again: bool = False
+    ) -> dict[str, Answer | Failure]:
+        """What is asked `again` is not kept, and loads the model in no further replica."""
         replies: dict[str, Answer | Failure] = {}
         if not missing:
             return replies
         base = next(iter(missing.values())).checkpoint.base
         self._make_room(base)
-        with progress_bar("Answering", len(missing)) as advance:
-            for job, outcome in self._pool.run(run_job, self._jobs(missing, base), _one_clip_each, *self._spread(base)):
+        depth, replicas = self._spread(base)
+        jobs = self._jobs(missing, base)
+        with progress_bar("Checking stored answers" if again else "Answering", len(missing)) as advance:
+            for job, outcome in self._pool.run(run_job, jobs, _one_clip_each, depth, 1 if again else replicas):
                 if isinstance(outcome, ReplicaDied):
                     arrived: Mapping[str, Answer | Failure] = {
                         request.key: Failure(f"{clip.files}: {outcome}")
@@ -96,8 +107,10 @@ class Answerer(Inference):
                     }
                 else:
                     arrived = outcome.replies
-                    if base not in self._never_stored:
-                        self._keep(job, arrived)
+                    if reuse:
+                        reuse.saw_run(outcome.code)
+                    if base not in self._never_stored and not again:
+                        self._keep(job, arrived, reuse)
                     self.work += outcome.work
                 replies |= arrived
                 advance(len(arrived))
@@ -110,11 +123,15 @@ class Answerer(Inference):
         # On a CPU, decoding ahead would only take the model's cores.
         return 1 if base.external or self._kind == "cpu" else 1 + JOBS_DECODED_AHEAD, None
 
-    def _keep(self, job: Job, replies: Mapping[str, Answer | Failure]) -> None:
+    def _keep(self, job: Job, replies: Mapping[str, Answer | Failure], reuse: Reuse | None) -> None:
         checkpoints = {request.checkpoint for clip in job.clips for request in clip.requests}
         model_files = job.expected.files if job.expected else set().union(*map(self._watched, checkpoints))
         self._refuse_changed([*model_files, *(path for clip in job.clips for path in clip.files.paths)])
-        self._store.put({key: vars(reply) for key, reply in replies.items() if isinstance(reply, Answer)})
+        answers = {key: reply for key, reply in replies.items() if isinstance(reply, Answer)}
+        if reuse:
+            reuse.keep(answers)
+        else:
+            self._store.put({key: vars(answer) for key, answer in answers.items()})
 
     def _jobs(self, missing: Mapping[str, Ask], base: Base) -> list[Job]:
         """Set by the data alone. Twins fall side by side, so that their picture is encoded once."""

@@ -1,6 +1,7 @@
 """The plain data that the driver and its replicas exchange."""
 
 from dataclasses import astuple, dataclass, field
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -85,6 +86,8 @@ class Outcome:
 
     replies: dict[str, Answer | Failure] = field(default_factory=dict)
     work: Work = field(default_factory=Work)
+    code: set[Path] = field(default_factory=set)
+    """For a model that only returns text: the user's files that it has run so far."""
 
 
 def run_job(job: Job, placement: Placement) -> Outcome:

@@ -50,6 +50,15 @@ def test_a_run_survives_overload_and_keeps_to_its_concurrency(tmp_path):
     assert asked.provenance["model"] == "omni"
 
 
+def test_a_server_that_changed_under_one_revision_is_asked_anew(tmp_path):
+    with serving() as server:
+        asked = [ask(tmp_path, spec(server), "a", revision="1") for _ in range(2)]
+        reply = server.reply
+        server.reply = lambda headers, body: (200, said("No")) if body["max_tokens"] > 1 else reply(headers, body)
+        asked.append(ask(tmp_path, spec(server), "a", revision="1"))
+    assert [(own.texts[0][:3], own.work.cached) for own in asked] == [("Yes", 0), ("Yes", 1), ("No", 0)]
+
+
 def test_a_server_gets_the_senses_that_are_given_and_must_hear_a_lone_sound(tmp_path):
     clips = [ClipFiles(MEDIA / "no_audio.mp4", CLIPS[0]), ClipFiles(CLIPS[0], None), ClipFiles(None, CLIPS[0])]
     with serving() as server:

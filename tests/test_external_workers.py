@@ -114,7 +114,7 @@ def test_an_unusable_worker_is_one_error(folder, spec, question, message, starte
 
 def test_answers_are_reused_only_while_weights_script_and_command_are_the_same(folder):
     def is_reused(spec=WORKER):
-        return ask(folder, spec, "one").work.cached == 1
+        return ask(folder, spec, "listen").work.cached == 1
 
     deep = folder / "weights" / "part" / "model.bin"
     deep.parent.mkdir(parents=True)

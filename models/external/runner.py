@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from contextlib import ExitStack
 from pkgutil import resolve_name
 
 from avconflict.harness.descriptions import Description, weight_files
@@ -11,8 +12,10 @@ from avconflict.harness.errors import InputError
 from avconflict.harness.external import ENDPOINT, PYTHON, WORKER, External
 from avconflict.harness.jobs import Answer, ClipRequests, Failure, Job, Outcome
 from avconflict.harness.media.clip import open_clip
+from avconflict.harness.replicas import scratch_folder
 from avconflict.harness.settings import Inputs
 from avconflict.models.external.interface import ClipFailed, ModelUnusable, TextModel
+from avconflict.models.external.own_code import OwnCode
 
 KINDS = {WORKER: "worker:Worker", ENDPOINT: "endpoint:Endpoint", PYTHON: "own:OwnModel"}
 # Failed clips in a row after which the model is to blame, and not the clips.
@@ -27,6 +30,8 @@ class RunningModel:
         self.uncounted_loads = int(model.kind != ENDPOINT)
         if placement.kind == "cuda" or model.serving.devices:
             os.environ["CUDA_VISIBLE_DEVICES"] = visible_devices(placement, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        self._held = ExitStack()
+        self.code = OwnCode(self._held.enter_context(scratch_folder())) if model.kind != ENDPOINT else None
         started = time.time() - 0.02  # File times come from a coarser clock, which lags by up to a tick.
         try:
             self._model: TextModel = resolve_name(f"{__package__}.{KINDS[model.kind]}")(model, inputs)
@@ -108,4 +113,5 @@ def run(job: Job, placement: Placement) -> Outcome:
     outcome.work.model_loads, running.uncounted_loads = running.uncounted_loads, 0
     for wanted in job.clips:
         outcome.replies |= running.answer(wanted)
+    outcome.code = running.code.so_far() if running.code else set()
     return outcome

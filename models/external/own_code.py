@@ -1,0 +1,21 @@
+"""Learns which of the user's files a model runs as code, in this process or in any Python that it starts."""
+
+import os
+from pathlib import Path
+
+from avconflict.harness.checkpoints import PACKAGE_FOLDER
+from avconflict.models.external.startup import sitecustomize
+
+
+class OwnCode:
+    def __init__(self, folder: Path) -> None:
+        self._log = folder / "code"
+        self._log.touch()
+        search_path = [str(Path(sitecustomize.__file__).parent), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
+        os.environ[sitecustomize.LOG_VARIABLE] = str(self._log)
+        sitecustomize.log_code(str(self._log))
+
+    def so_far(self) -> set[Path]:
+        paths = {Path(os.fsdecode(name)) for name in set(self._log.read_bytes().split(b"\0")[:-1])}
+        return {path for path in paths if not path.is_relative_to(PACKAGE_FOLDER)}

@@ -1,0 +1,1 @@
+"""This folder leads a model's PYTHONPATH, so it must hold no other module."""
