@@ -1,9 +1,9 @@
 """Logs the code that a Python process runs, apart from installed packages.
-# Importing pathlib would slow the start of every process.
-# ruff: noqa: PTH100, PTH113, PTH116, PTH120, PTH123
 
 A worker's own Python imports this as it starts, so it needs nothing but the standard library of Python 3.8.
 """
+# Importing pathlib would slow the start of every process.
+# ruff: noqa: PTH100, PTH113, PTH116, PTH120, PTH123
 
 import os
 import sys
