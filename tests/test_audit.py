@@ -1,4 +1,6 @@
 from collections import Counter
+from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,17 +11,23 @@ from scipy import stats
 from support.made_up import dataset, question_rows
 
 from avconflict.harness.mechanism import samples
+from avconflict.harness.mechanism.analysis import Analysis, drifts
 from avconflict.harness.mechanism.audit import HeadEffect, Sample, q_values
 from avconflict.harness.mechanism.causal import verdict
-from avconflict.harness.mechanism.lens import settles_at
-from avconflict.harness.metrics import Estimate
+from avconflict.harness.mechanism.figures import lens_figure
+from avconflict.harness.mechanism.lens import add_lens, settles_at
+from avconflict.harness.metrics import UNDEFINED, Estimate
 from avconflict.harness.questions import Question
+from avconflict.harness.report.mechanism import mechanism_tables
 from avconflict.harness.resampling import benjamini_hochberg
+from avconflict.harness.result_files import read_results
+from avconflict.harness.settings import Strictness
 
 
-def effect(labels, on_yes, on_no, at_random=0):
+def effect(labels, on_yes, on_no, at_random=0, conditions=("conflict",)):
     """Ablation pushes toward Yes by these amounts, given each truth. All gaps start just on the side of Yes."""
-    sample = Sample([Question(str(n), str(n), "", "", label, "conflict") for n, label in enumerate(labels)])
+    rows = enumerate(zip(labels, cycle(conditions)))
+    sample = Sample([Question(str(n), str(n), "", "", label, condition) for n, (label, condition) in rows])
     noise = np.random.default_rng(0).normal(0, 0.05, (2, len(labels)))
 
     def readings(pushes):
@@ -36,7 +44,9 @@ def effect(labels, on_yes, on_no, at_random=0):
         (-1, 0.5, "conflict resolution"),
         (1, 1, "bias only"),
         (-1, -0.4, "bias only"),
-        (1, 0, "bias only"),
+        (1, 0, "inconclusive"),
+        (-4, -0.8, "inconclusive"),  # it leans, but most of the harm to Yes is not made up on No
+        (-1.7, 0.24 + np.tile([0, 1.5, 0, -1.5], 25), "inconclusive"),  # harms both, though not clearly No
         (0, 0, "none"),
     ],
 )
@@ -45,11 +55,35 @@ def test_labels(on_yes, on_no, label):
     assert head.label(q_values([head], 392)[0]) == label
 
 
-@pytest.mark.parametrize("yes", [0, 8])
+@pytest.mark.parametrize("yes", [1, 2, 8])
 def test_on_a_nearly_all_no_sample_a_push_toward_no_is_bias(yes):
     head = effect(["Yes"] * yes + ["No"] * (100 - yes), -1, -1)
     assert head.fixes(head.ablated).mean() == pytest.approx((100 - 2 * yes) / 100)
     assert (head.paper_label, head.label(q_values([head], 392)[0])) == ("hallucination", "bias only")
+
+
+def test_one_label_cannot_tell_a_lean_from_skill():
+    assert effect(["No"] * 100, 1, 1).label(0) == "inconclusive"
+
+
+def test_a_lean_that_is_not_shown_is_not_called_bias():
+    swings = np.tile([8, 8, -8, -8], 25)
+    assert effect(["Yes", "No"] * 50, 0.5 + swings, 0.5 + swings).label(0) == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("other", "harm_there", "label"),
+    [
+        ("conflict", 1, "conflict resolution"),
+        ("conflict", 0, "helpful"),
+        ("conflict", -0.2, "helpful"),
+        ("unlabelled", 1, "helpful"),
+    ],
+)
+def test_conflict_resolution_must_be_shown_on_conflicting_clips(other, harm_there, label):
+    harm = np.tile([2, 2, harm_there, harm_there], 50)
+    head = effect(["Yes", "No"] * 100, -harm, harm, conditions=["agreement", "agreement", other, other])
+    assert head.label(q_values([head], 392)[0]) == label
 
 
 def test_a_head_that_does_less_than_a_random_ablation_is_not_named():
@@ -77,6 +111,48 @@ def test_the_snap_layer_is_the_first_that_never_changes_again(tops, layer):
     assert settles_at(tops) == layer
 
 
+def lens_of(*texts, like=None):
+    """Of one question, whose top tokens these are."""
+    blank = Analysis(model="m", dataset="d", analysis="lens", provenance=like.provenance if like else {})
+    curves = dict.fromkeys(["gap", "p_answer", "p_yes", "p_no"], [1.0] * len(texts))
+    lens = {"top": [texts.index(text) for text in texts], "top_text": texts, "reading": "Yes", **curves}
+    add_lens(blank, {Question("1", "1", "", "", "Yes", "conflict"): lens})
+    return blank
+
+
+@pytest.mark.parametrize(
+    ("texts", "by_word", "by_token"),
+    [
+        ([" I", " Yes", " Yes", "Yes"], 1, 3),
+        ([" yes", "YES", "Yes,", "Yes"], 0, 3),
+        ([" Yes", " No", " Yes", "Yes"], 2, 3),
+        ([" not", " Now", "No", "No"], 2, 2),
+        ([".", " ", "\n", "\n"], 2, 2),
+    ],
+)
+def test_the_snap_layer_compares_words_beside_tokens(texts, by_word, by_token):
+    item = lens_of(*texts).items["1"]
+    assert (item["snap_layer"], item["token_snap_layer"]) == (by_word, by_token)
+
+
+def test_the_lens_gate_follows_words():
+    old = lens_of(" I", " Yes", " Yes", "Yes")
+    assert not drifts(old, lens_of(" I", "Yes", "Yes", "Yes"), Strictness())
+    drift = drifts(old, lens_of(" I", " No", " Yes", "Yes"), Strictness())[0]
+    assert str(drift) == "all: snap_layer 1.000 [1.000, 1.000] -> 2.000"
+
+
+def test_a_lens_stored_by_token_is_gated_and_shown_by_token():
+    (old,) = read_results(Path(__file__).parent / "data/stored/1/lens.json")
+    same, earlier = (lens_of(*[" I"] * 21, *[" Yes"] * n, *["Yes"] * (9 - n), like=old) for n in (8, 2))
+    assert not drifts(old, same, Strictness(exact=True)) and not drifts(same, old, Strictness(exact=True))
+    assert str(drifts(old, earlier, Strictness())[0]) == "all: token_snap_layer 29.000 [29.000, 29.000] -> 23.000"
+    (table,) = mechanism_tables([old, same])
+    assert [row[1:3] for row in table.rows] == [["-", "29.0 ± 0.0"], ["21.0 ± 0.0", "29.0 ± 0.0"]]
+    panels = lens_figure([old, same]).axes[1:]
+    assert [[round(bar.get_center()[0]) for bar in axes.patches] for axes in panels] == [[21], [29, 29]]
+
+
 def test_a_sample_is_balanced_and_spread_over_clips_even_when_the_data_is_skewed():
     rows = [row | {"label": "No"} if row["text"] == "Dog seen?" else row for row in question_rows(120)]
     sample = samples.balanced_sample(dataset(rows).questions, 100)
@@ -92,8 +168,30 @@ def test_interventions_are_fitted_and_scored_on_different_pictures():
 
 
 @pytest.mark.parametrize(
-    ("d_prime", "criterion", "words"),
-    [(1, 1, "d' rose"), (-1, 0, "d' fell"), (0, -1, "only the criterion moved"), (0, 0, "no clear effect")],
+    ("values", "words"),
+    [
+        ((1, 1, 0), "accuracy, d' rose; no clear change in criterion"),
+        ((0, 0.4, -1), "criterion fell; no clear change in accuracy, d'"),
+        ((-1, None, None), "accuracy fell; d', criterion not measurable"),
+        ((0, 0.5, -0.5), "no clear change"),
+    ],
 )
-def test_an_interventions_verdict(d_prime, criterion, words):
-    assert verdict(*(Estimate(value, value - 0.5, value + 0.5, 100) for value in (d_prime, criterion))) == words
+def test_an_interventions_verdict(values, words):
+    changes = [UNDEFINED if value is None else Estimate(value, value - 0.5, value + 0.5, 100) for value in values]
+    assert verdict(dict(zip(["accuracy", "d_prime", "criterion"], changes, strict=True))) == words
+
+
+def test_a_stored_verdict_is_worded_anew_and_the_control_shows_its_intervals():
+    fall = {
+        "accuracy_change": Estimate(-0.28, -0.43, -0.12, 50),
+        "d_prime_change": Estimate(-1.64, -3.79, 0.59, 50),
+        "criterion_change": Estimate(1.7, 1.14, 3.25, 50),
+    }
+    metrics = {"steer -1": fall, "steer -1 (random)": dict.fromkeys(fall, Estimate(0, -0.1, 0.1, 50))}
+    facts = {name: {"verdict": "only the criterion moved"} for name in metrics}
+    about = {"model": "m", "dataset": "d", "provenance": {"probe": {"layers": "1-2"}}}
+    (table,) = mechanism_tables([Analysis(analysis="interventions", metrics=metrics, facts=facts, **about)])
+    assert [row[::2] for row in table.rows] == [
+        ["steer -1", "-1.64 [-3.79, +0.59]", "accuracy fell; criterion rose; no clear change in d'"],
+        ["steer -1 (random)", "+0.00 [-0.10, +0.10]", "no clear change"],
+    ]

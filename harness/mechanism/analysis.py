@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from avconflict.harness.errors import InputError
 from avconflict.harness.metrics import UNDEFINED, Estimate
@@ -14,9 +14,10 @@ from avconflict.harness.resampling import chance_flips, interval, resample
 from avconflict.harness.settings import Strictness
 
 DECIMALS = 4
+BY_WORD, BY_TOKEN = "snap_layer", "token_snap_layer"
 # Per analysis, the gated metrics and the smallest change that can fail, in each one's own unit.
 TOLERANCES = {
-    "lens": {"snap_layer": 0.5},
+    "lens": {BY_WORD: 0.5, BY_TOKEN: 0.5},
     "survival": {"corrected": 0.05},
     "heads": {"delta": 0.01, "logit_delta": 0.05},
     "patching": {"logit_gap": 0.5, "recovered": 0.05},
@@ -39,6 +40,15 @@ class Analysis(BaseModel):
     """By row: whatever has no interval."""
     items: dict[str, dict[str, Any]] = {}
     """By question id, for every question that it rests on."""
+
+    @model_validator(mode="after")
+    def _name_the_snap_layer_by_token(self) -> Self:
+        """A lens with only one snap layer was stored by 0.2, which compared tokens."""
+        if self.analysis == "lens" and not any(BY_TOKEN in row for row in self.metrics.values()):
+            for rows in (self.metrics, self.facts, self.items):
+                for name, row in rows.items():
+                    rows[name] = {key.replace(BY_WORD, BY_TOKEN): value for key, value in row.items()}
+        return self
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -94,6 +104,9 @@ def _gated(old: Analysis, new: Analysis) -> Iterator[Drift]:
         rows = {*old.calibrated_heads, *(rows & {*new.calibrated_heads})}
     for row, estimates in old.metrics.items():
         for metric in TOLERANCES[new.analysis] if row in rows else ():
+            # Like with like: by word where both have it, and else by token.
+            if new.analysis == "lens" and (metric == BY_WORD) != (BY_WORD in estimates and BY_WORD in new.metrics[row]):
+                continue
             if estimates.get(metric, UNDEFINED).value is not None:
                 yield Drift(row, metric, estimates[metric], new.metrics.get(row, {}).get(metric, UNDEFINED))
     # With the same model and inputs, only a wider screen can have found them.

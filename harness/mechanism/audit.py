@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from statistics import NormalDist
 
 import numpy as np
@@ -16,17 +17,14 @@ from avconflict.harness.reading import YES
 from avconflict.harness.resampling import benjamini_hochberg, sign_flip_tails
 from avconflict.harness.tally import Floats
 
-HALLUCINATION, RESOLUTION, BIAS, NONE, NOT_MEASURED = (
-    "hallucination",
-    "conflict resolution",
-    "bias only",
-    "none",
-    "not measured",
-)
+HALLUCINATION, RESOLUTION, HELPFUL, BIAS = "hallucination", "conflict resolution", "helpful", "bias only"
+INCONCLUSIVE, NONE, NOT_MEASURED = "inconclusive", "none", "not measured"
 PAPER_THRESHOLD = 0.01
 FALSE_DISCOVERY_RATE = 0.05
 # In logits. Nearly every head does something; below this it is not worth a name.
 SMALLEST_EFFECT = 0.05
+# A lean explains an effect if it is this many times the rest, and so four fifths of the effect's square.
+LEAN_OVER_REST = 2
 _LEVELS = 12
 
 Head = tuple[int, int]
@@ -36,6 +34,10 @@ Readings = Sequence[tuple[float, str | None]]
 
 def head_name(head: Head) -> str:
     return "L{}H{}".format(*head)
+
+
+def worded(label: str) -> str:
+    return "no clear effect" if label == NONE else label
 
 
 def parse_head(name: str) -> Head:
@@ -55,6 +57,10 @@ class Sample:
     def signs(self) -> Floats:
         """1 where the truth is Yes, and -1 where it is No."""
         return np.array([1.0 if question.label == YES else -1.0 for question in self.questions])
+
+    @cached_property
+    def in_conflict(self) -> np.ndarray:
+        return np.array([question.condition == "conflict" for question in self.questions])
 
     @cached_property
     def weights(self) -> Floats:
@@ -123,16 +129,32 @@ class HeadEffect:
         delta = self.fixes(self.ablated).mean()
         return NONE if abs(delta) < PAPER_THRESHOLD - 1e-12 else HALLUCINATION if delta > 0 else RESOLUTION
 
+    @cached_property
+    def means(self) -> tuple[float, float]:
+        """The push toward the truth and the push toward Yes, with each label given an equal part."""
+        push = self.push(self.ablated) * self.sample.weights
+        return float(push @ self.sample.signs), float(push.sum())
+
     def label(self, q: float) -> str:
-        push, weights = self.push(self.ablated), self.sample.weights
-        toward_truth, toward_yes = push * self.sample.signs @ weights, push @ weights
+        """Each name is a claim that has to be shown. An effect that fits none is inconclusive."""
+        toward_truth, toward_yes = self.means
         if q > FALSE_DISCOVERY_RATE or max(abs(toward_truth), abs(toward_yes)) < SMALLEST_EFFECT:
             return NONE
-        # Only a head that is shown to help, or to harm, on each label does more than lean.
-        on_each = [self.sample.p_value(push * (self.sample.signs == sign)) for sign in (1, -1)]
-        if abs(toward_truth) <= abs(toward_yes) or max(2 * self.p_values[0], *on_each) > FALSE_DISCOVERY_RATE:
+        p_truth, p_yes = self.p_values
+        if abs(toward_yes) >= LEAN_OVER_REST * abs(toward_truth) and 2 * p_yes <= FALSE_DISCOVERY_RATE:
             return BIAS
-        return HALLUCINATION if toward_truth > 0 else RESOLUTION
+        on_each = [self.sample.p_value(self.push(self.ablated) * (self.sample.signs == sign)) for sign in (1, -1)]
+        if abs(toward_truth) <= abs(toward_yes) or max(2 * p_truth, *on_each) > FALSE_DISCOVERY_RATE:
+            return INCONCLUSIVE
+        return HALLUCINATION if toward_truth > 0 else RESOLUTION if self._is_needed_in_conflict() else HELPFUL
+
+    def _is_needed_in_conflict(self) -> bool:
+        kept = self.sample.in_conflict
+        if not kept.any():
+            return False
+        readings = (list(compress(own, kept)) for own in (self.clean, self.ablated, self.random))
+        there = HeadEffect(Sample(list(compress(self.sample.questions, kept))), *readings)
+        return there.means[0] <= -SMALLEST_EFFECT and there.p_values[0] <= FALSE_DISCOVERY_RATE
 
 
 def q_values(effects: Sequence[HeadEffect], candidates: int) -> list[float]:
@@ -165,6 +187,8 @@ def add_heads(
     analysis.notes.append(_detectable(list(effects.values()), len(heads)))
     if len(set(first.sample.signs)) == 1:
         analysis.notes.append("the sample has one label, so no head can be told from a bias head")
+    if not first.sample.in_conflict.any():
+        analysis.notes.append("the sample has no conflicting clip, so no head can be shown to resolve conflict")
 
 
 def _estimates(effect: HeadEffect) -> dict[str, Estimate]:
@@ -179,6 +203,7 @@ def _estimates(effect: HeadEffect) -> dict[str, Estimate]:
         "logit_delta": clip_mean(margin, clips),
         "logit_delta_gt_yes": clip_mean(margin, clips, is_yes),
         "logit_delta_gt_no": clip_mean(margin, clips, ~is_yes),
+        "logit_delta_conflict": clip_mean(margin, clips, sample.in_conflict),
         "null_logit_delta": clip_mean(effect.push(effect.random) * sample.signs, clips),
     }
 

@@ -1,5 +1,6 @@
 """Sums up the causal tests: activation patching and interventions."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,10 @@ from avconflict.harness.mechanism.analysis import Analysis, clip_mean, clip_rati
 from avconflict.harness.mechanism.audit import Readings, Sample
 from avconflict.harness.metrics import Estimate, score_change
 from avconflict.harness.questions import Question
+from avconflict.harness.report.text import with_unit_interval
 
 TWINS = "twins"
+CHANGES = {"accuracy": "accuracy", "d_prime": "d'", "criterion": "criterion"}
 
 
 def add_patching(analysis: Analysis, pairs: Sequence[tuple[Sequence[Question], Mapping[str, Any]]]) -> None:
@@ -27,7 +30,7 @@ def add_patching(analysis: Analysis, pairs: Sequence[tuple[Sequence[Question], M
     analysis.metrics[TWINS] = {"logit_gap": gap}
     analysis.items = {question.id: {"label": question.label} for question in sample.questions}
     if gap.low is None or gap.high is None or gap.low <= 0 <= gap.high:
-        analysis.notes.append("the model does not tell the twins apart, so there is no gap to recover")
+        analysis.notes.append(f"no clear gap between the twins, {with_unit_interval(gap)}, so no share of it is given")
         whole[:] = 0
     for site in sorted(pairs[0][1]["patched"], key=_site_order):
         moved = toward_twin([result["patched"][site] for _, result in pairs])
@@ -48,14 +51,19 @@ def add_interventions(
     before = items(clean)
     analysis.items = {item.id: {"reading": item.reading, "label": item.label} for item in before}
     for name, readings in trials.items():
-        changes = score_change(before, items(readings), ("accuracy", "d_prime", "criterion"))
+        changes = score_change(before, items(readings), list(CHANGES))
         analysis.metrics[name] = {f"{metric}_change": estimate for metric, estimate in changes.items()}
-        analysis.facts[name] = {"verdict": verdict(changes["d_prime"], changes["criterion"])}
+        analysis.facts[name] = {"verdict": verdict(changes)}
 
 
-def verdict(d_prime: Estimate, criterion: Estimate) -> str:
-    if d_prime.low is None or d_prime.high is None or criterion.low is None or criterion.high is None:
-        return "needs parsed answers to both labels"
-    if not d_prime.low <= 0 <= d_prime.high:
-        return "d' rose" if d_prime.low > 0 else "d' fell"
-    return "no clear effect" if criterion.low <= 0 <= criterion.high else "only the criterion moved"
+def verdict(changes: Mapping[str, Estimate]) -> str:
+    """Names every measure, since one whose interval holds zero may still have moved far."""
+    names = defaultdict(list)
+    for metric, name in CHANGES.items():
+        low, high = changes[metric].low, changes[metric].high
+        way = "unknown" if low is None or high is None else "fell" if high < 0 else "rose" if low > 0 else "unclear"
+        names[way].append(name)
+    if len(names["unclear"]) == len(CHANGES):
+        return "no clear change"
+    forms = {"fell": "{} fell", "rose": "{} rose", "unclear": "no clear change in {}", "unknown": "{} not measurable"}
+    return "; ".join(form.format(", ".join(names[way])) for way, form in forms.items() if names[way])

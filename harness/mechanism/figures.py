@@ -13,15 +13,31 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from avconflict.harness.files import file_name
-from avconflict.harness.mechanism.analysis import Analysis
-from avconflict.harness.mechanism.audit import BIAS, HALLUCINATION, RESOLUTION, parse_head
+from avconflict.harness.mechanism.analysis import BY_TOKEN, BY_WORD, Analysis
+from avconflict.harness.mechanism.audit import (
+    BIAS,
+    HALLUCINATION,
+    HELPFUL,
+    INCONCLUSIVE,
+    NONE,
+    RESOLUTION,
+    parse_head,
+    worded,
+)
+from avconflict.harness.mechanism.lens import snap_summary
 from avconflict.harness.metrics import Estimate
 from avconflict.harness.questions import ALL
 from avconflict.harness.report.text import plain
 from avconflict.harness.writing import replacing
 
-COLOURS = {HALLUCINATION: "#2166ac", RESOLUTION: "#b2182b", BIAS: "#e69f00"}
-MARKS = {HALLUCINATION: "H", RESOLUTION: "C", BIAS: "b"}
+COLOURS = {
+    HALLUCINATION: "#2166ac",
+    RESOLUTION: "#b2182b",
+    HELPFUL: "#009e73",
+    BIAS: "#e69f00",
+    INCONCLUSIVE: "#7b3294",
+}
+MARKS = {HALLUCINATION: "H", RESOLUTION: "C", HELPFUL: "+", BIAS: "b", INCONCLUSIVE: "?"}
 
 
 @dataclass(frozen=True)
@@ -47,14 +63,15 @@ def heads_figure(audit: Analysis) -> Figure:
     panels = [(paper, "delta", "paper_label", "The paper's rule", "Δ error rate")]
     panels.append((calibrated, "logit_delta", "label", "Calibrated", "Δ logit, correct minus wrong"))
     for axes, metric, key, title, unit in panels:
-        for label in dict.fromkeys([*COLOURS, "none"]):
+        for label in [*COLOURS, NONE]:
             names = [name for name in audit.metrics if audit.facts[name][key] == label]
             if names:
                 places = [layer + 0.6 * ((head + 0.5) / width - 0.5) for layer, head in map(parse_head, names)]
                 value, low, high = _arrays([audit.metrics[name][metric] for name in names])
                 errors = [value - low, high - value] if key == "label" else None
                 colour = COLOURS.get(label, "#999999")
-                axes.errorbar(places, value, errors, fmt="o", ms=4, lw=1, color=colour, label=f"{label} ({len(names)})")
+                legend = f"{worded(label) if key == 'label' else label} ({len(names)})"
+                axes.errorbar(places, value, errors, fmt="o", ms=4, lw=1, color=colour, label=legend)
         axes.axhline(0, color="black", lw=0.5)
         axes.set(title=title, ylabel=unit)
         axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
@@ -79,24 +96,29 @@ def head_map(audit: Analysis) -> Figure:
             axes.text(layer, head, mark, ha="center", va="center", color=ink)
     axes.set(ylabel="Head")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set_title("H hallucination, C conflict resolution, b bias only; grey is not measured", size=9)
+    axes.set_title(", ".join(f"{mark} {label}" for label, mark in MARKS.items()) + "\nGrey is not measured", size=9)
     figure.colorbar(image, label="Δ logit when ablated")
     return figure
 
 
 def lens_figure(lenses: Sequence[Analysis]) -> Figure:
     """Figure 3: the probability of the final answer's token by layer, and where answers snap."""
-    figure, (curves, snaps) = _figure(f"Logit lens on {lenses[0].dataset}", 2)
-    snaps.sharex(curves)
+    figure, (curves, *panels) = _figure(f"Logit lens on {lenses[0].dataset}", 3)
+    width = 0.8 / len(lenses)
     for index, lens in enumerate(lenses):
-        facts, mean = lens.facts[ALL], lens.metrics[ALL]["snap_layer"].value
-        curves.plot(facts["p_answer"], label=f"{literal(lens.model)} (snap {mean:.1f} ± {facts['snap_layer_sd']:.1f})")
-        counts, width = facts["snap_layer_counts"], 0.8 / len(lenses)
-        places = [int(layer) - 0.4 + (index + 0.5) * width for layer in counts]
-        snaps.bar(places, np.array(list(counts.values())) / len(lens.items), width)
+        curves.plot(lens.facts[ALL]["p_answer"], label=literal(lens.model), color=f"C{index}")
+        for axes, form in zip(panels, (BY_WORD, BY_TOKEN), strict=True):
+            counts = lens.facts[ALL].get(f"{form}_counts", {})
+            places = [int(layer) - 0.4 + (index + 0.5) * width for layer in counts]
+            shares = [count / len(lens.items) for count in counts.values()]
+            axes.bar(places, shares, width, color=f"C{index}", label=snap_summary(lens, form) if counts else None)
     curves.set(title="The answer's token", ylabel="Mean probability", ylim=(0, 1.02))
-    curves.legend(frameon=False)
-    snaps.set(title="Snap layer", ylabel="Share of questions")
+    for axes, title in zip(panels, ("Snap layer, by word", "By token, as in the paper"), strict=True):
+        axes.sharex(curves)
+        axes.set(title=title, ylabel="Share of questions", ylim=(0, 1.02))
+    for axes in (curves, *panels):
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(frameon=False, loc="upper left")
     return figure
 
 
@@ -124,7 +146,7 @@ def patching_figure(patching: Analysis) -> Figure:
 def mechanism_plots(analyses: Sequence[Analysis]) -> Iterator[Plot]:
     """For the analyses of one data set."""
     if lenses := [analysis for analysis in analyses if analysis.analysis == "lens"]:
-        about = "The layer at which each answer appears, and the one from which it never changes again."
+        about = "The layer at which each answer appears, and the one from which its word, or its token, stays."
         yield Plot("figure3-lens", about, lens_figure(lenses))
     if survivals := [analysis for analysis in analyses if analysis.analysis == "survival"]:
         about = "How alike the audio and the video tokens are in each layer."

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from avconflict.harness.mechanism.analysis import Analysis, clip_mean, rounded
+from avconflict.harness.mechanism.analysis import BY_TOKEN, BY_WORD, Analysis, clip_mean, rounded
 from avconflict.harness.questions import ALL, Question
+from avconflict.harness.report.text import MISSING
 
 CURVES = ("p_answer", "p_yes", "p_no")
 
@@ -17,11 +18,18 @@ def settles_at(values: Sequence[object]) -> int:
     return next((layer + 1 for layer in reversed(range(len(values))) if values[layer] != values[-1]), 0)
 
 
+def top_words(lens: Mapping[str, Any]) -> list[str | int]:
+    """Each layer's top token less its case, spaces and punctuation; or its id, if that leaves nothing."""
+    tops = zip(lens["top_text"], lens["top"], strict=True)
+    return ["".join(filter(str.isalnum, text)).casefold() or token for text, token in tops]
+
+
 def add_lens(analysis: Analysis, lenses: Mapping[Question, Mapping[str, Any]]) -> None:
     groups = defaultdict(list)
     for question, lens in lenses.items():
         analysis.items[question.id] = {
-            "snap_layer": settles_at(lens["top"]),
+            BY_WORD: settles_at(top_words(lens)),
+            BY_TOKEN: settles_at(lens["top"]),
             "decision_layer": settles_at([gap > 0 for gap in lens["gap"]]),
             "reading": lens["reading"],
             "label": question.label,
@@ -33,16 +41,23 @@ def add_lens(analysis: Analysis, lenses: Mapping[Question, Mapping[str, Any]]) -
         questions = groups[name]
         clips, items = [question.video for question in questions], [analysis.items[q.id] for q in questions]
         analysis.metrics[name] = {
-            metric: clip_mean([item[metric] for item in items], clips) for metric in ("snap_layer", "decision_layer")
+            metric: clip_mean([item[metric] for item in items], clips)
+            for metric in (BY_WORD, BY_TOKEN, "decision_layer")
         }
-        snaps = [item["snap_layer"] for item in items]
+        snaps = {form: sorted(item[form] for item in items) for form in (BY_WORD, BY_TOKEN)}
         tops = zip(*(lenses[question]["top_text"] for question in questions), strict=True)
         analysis.facts[name] = {
-            "snap_layer_sd": rounded(np.std(snaps)),
-            "snap_layer_counts": {str(layer): count for layer, count in sorted(Counter(snaps).items())},
+            **{f"{form}_sd": rounded(np.std(layers)) for form, layers in snaps.items()},
+            **{f"{form}_counts": dict(Counter(map(str, layers))) for form, layers in snaps.items()},
             **{curve: list(map(rounded, np.mean([lenses[q][curve] for q in questions], axis=0))) for curve in CURVES},
             "top_token": [Counter(layer).most_common(1)[0][0] for layer in tops],
         }
+
+
+def snap_summary(lens: Analysis, form: str) -> str:
+    if form not in lens.metrics[ALL]:
+        return MISSING
+    return f"{lens.metrics[ALL][form].value:.1f} ± {lens.facts[ALL][f'{form}_sd']:.1f}"
 
 
 def add_survival(analysis: Analysis, by_video: Mapping[str, Mapping[str, Sequence[float]]]) -> None:

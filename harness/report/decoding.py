@@ -17,7 +17,7 @@ def effects_table(effects: Sequence[DecoderEffect]) -> Table:
             f"{effect.fixed:,} / {effect.broken:,}",
             with_unit_interval(effect.changes["d_prime"]),
             with_unit_interval(effect.changes["criterion"]),
-            verdict(effect.changes["d_prime"], effect.changes["criterion"]),
+            verdict(effect.changes),
             percent(effect.gated_share),
             f"{effect.passes_per_answer:.1f}",
         ]

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from avconflict.harness.comparison import Comparison
+from avconflict.harness.comparison import Change, Comparison
 from avconflict.harness.gate import ALPHA
+from avconflict.harness.metrics import Estimate
 from avconflict.harness.paired import Answers, PairedChange
 from avconflict.harness.questions import ALL, CONDITIONS, MATCHING_TASK
 from avconflict.harness.report.tables import label
-from avconflict.harness.report.text import percent, plain
+from avconflict.harness.report.text import percent, plain, with_interval
 from avconflict.harness.runs import Run
 
 SKEWED_FROM = 0.7
@@ -30,7 +31,7 @@ def bias_against_baseline(comparison: Comparison) -> Iterator[str]:
     for shift in comparison.regressions:
         accuracy = comparison.change(shift.slice, "accuracy")
         if shift.metric == "yes_rate" and shift.p <= ALPHA and accuracy.low <= 0 <= accuracy.high:
-            yield f"On {plain(shift.slice)}, " + _bias_moved(shift.old, shift.new, accuracy.old, accuracy.new)
+            yield f"On {plain(shift.slice)}, " + _bias_moved(shift, accuracy, accuracy.low, accuracy.high)
             return
 
 
@@ -51,15 +52,15 @@ def _skew(runs: Sequence[Run]) -> Iterator[str]:
 def _chance(run: Run) -> Iterator[str]:
     tasks = sorted({item.task for item in run.items.values()})
     whole = [ALL, *tasks] if ALL in run.metrics else list(run.metrics)
-    at_chance: list[str] = []
+    unclear: list[str] = []
     below: list[str] = []
     for name in whole:
         balanced = run.metrics.get(name, {}).get("balanced_accuracy")
         if balanced and balanced.low is not None and balanced.high is not None and balanced.low <= 0.5:
             where = {ALL: "overall"}.get(name, f"under {name}" if name in CONDITIONS else f"on {name}")
-            (at_chance if balanced.high >= 0.5 else below).append(f"{where} ({percent(balanced.value)})")
-    if at_chance:
-        yield f"balanced accuracy is at chance, as far as this sample can tell, {', '.join(at_chance)}"
+            (unclear if balanced.high >= 0.5 else below).append(f"{where} ({with_interval(balanced)})")
+    if unclear:
+        yield f"balanced accuracy is not clearly different from chance {', '.join(unclear)}"
     if below:
         yield f"balanced accuracy is below chance {', '.join(below)}"
 
@@ -79,11 +80,12 @@ def _bias_between(first: Run, run: Run) -> Iterator[str]:
     sides = Answers(first.slices[ALL]), Answers(run.slices[ALL])
     bias, accuracy = PairedChange("yes_rate", *sides), PairedChange("accuracy", *sides)
     if bias.p_moved <= ALPHA < accuracy.p_moved and abs(bias.change) >= BIAS_SHIFT_FROM:
-        yield f"From {label(first)} to {label(run)}, " + _bias_moved(bias.old, bias.new, accuracy.old, accuracy.new)
+        yield f"From {label(first)} to {label(run)}, " + _bias_moved(bias, accuracy, *accuracy.interval())
 
 
-def _bias_moved(old: float | None, new: float | None, old_accuracy: float | None, new_accuracy: float | None) -> str:
+def _bias_moved(bias: Change | PairedChange, accuracy: Change | PairedChange, low: float, high: float) -> str:
+    change = with_interval(Estimate(accuracy.change, low, high, accuracy.n), signed=True)
     return (
-        f"bias moved while accuracy did not: the Yes-rate went from {percent(old)} to {percent(new)}, "
-        f"and accuracy from {percent(old_accuracy)} to {percent(new_accuracy)}."
+        f"bias moved, with no clear change in accuracy: the Yes-rate went from {percent(bias.old)} to "
+        f"{percent(bias.new)}, and accuracy from {percent(accuracy.old)} to {percent(accuracy.new)}, {change} points."
     )

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from avconflict.harness.mechanism.analysis import Analysis
-from avconflict.harness.mechanism.audit import NONE, NOT_MEASURED
-from avconflict.harness.mechanism.causal import TWINS
-from avconflict.harness.metrics import Estimate
+from avconflict.harness.mechanism.analysis import BY_TOKEN, BY_WORD, Analysis
+from avconflict.harness.mechanism.audit import NONE, NOT_MEASURED, worded
+from avconflict.harness.mechanism.causal import CHANGES, TWINS, verdict
+from avconflict.harness.mechanism.lens import snap_summary
+from avconflict.harness.metrics import UNDEFINED, Estimate
 from avconflict.harness.questions import ALL
 from avconflict.harness.report.tables import Table, label
 from avconflict.harness.report.text import MISSING, plain, with_unit_interval
@@ -29,15 +30,18 @@ def _lens_table(lenses: Sequence[Analysis]) -> Table:
     rows = [
         [
             label(lens),
-            f"{lens.metrics[ALL]['snap_layer'].value:.1f} ± {lens.facts[ALL]['snap_layer_sd']:.1f}",
+            *(snap_summary(lens, form) for form in (BY_WORD, BY_TOKEN)),
             str(len(lens.facts[ALL]["p_yes"])),
-            *(f"{lens.metrics[n]['snap_layer'].value:.1f}" if n in lens.metrics else MISSING for n in groups),
+            *(_value(lens.metrics.get(name, {}).get(BY_WORD, UNDEFINED), ".1f") for name in groups),
             with_unit_interval(lens.metrics[ALL]["decision_layer"], ".1f"),
         ]
         for lens in lenses
     ]
-    title = "Logit lens: the snap layer, by condition and ground truth, and where Yes against No settles"
-    return Table(title, ["Model", "Snap layer", "Of", *groups, "Decision layer"], rows)
+    title = (
+        "Logit lens: the snap layer by word, and by token as in the paper.\n"
+        "Then by word for each condition and ground truth, and where Yes against No settles"
+    )
+    return Table(title, ["Model", "Snap layer", "By token", "Of", *groups, "Decision layer"], rows)
 
 
 def _survival_table(survivals: Sequence[Analysis]) -> Table:
@@ -62,18 +66,19 @@ def _heads_table(audit: Analysis) -> Table:
         calibrated = [
             with_unit_interval(metrics["logit_delta"]),
             sides,
+            _value(metrics.get("logit_delta_conflict", UNDEFINED)),
             _value(metrics["null_logit_delta"]),
             f"{facts['q']:.3f}",
         ]
-        rows.append([name, *paper, *calibrated, facts["label"]])
+        rows.append([name, *paper, *calibrated, worded(facts["label"])])
     labels = Counter(facts["label"] for facts in audit.facts.values())
     by_paper = sum(facts.get("paper_label", NONE) != NONE for facts in audit.facts.values())
     found = ", ".join(f"{count} {name}" for name, count in sorted(labels.items()) if name not in (NONE, NOT_MEASURED))
     title = (
         f"Heads of {label(audit)}: {len(audit.metrics)} of {len(audit.facts)} measured "
-        f"on {len(audit.items)} questions.\nThe paper's rule reports {by_paper}; calibrated, {found or NONE}"
+        f"on {len(audit.items)} questions.\nThe paper's rule reports {by_paper}; calibrated, {found or worded(NONE)}"
     )
-    return Table(title, ["Head", "Δ", "Paper", "Logit Δ", "GT=Yes / GT=No", "Null", "q", "Calibrated"], rows)
+    return Table(title, ["Head", "Δ", "Paper", "Logit Δ", "Yes / No", "Conflict", "Null", "q", "Calibrated"], rows)
 
 
 def _patching_table(patching: Analysis) -> Table:
@@ -93,20 +98,17 @@ def _patching_table(patching: Analysis) -> Table:
 
 
 def _interventions_table(trials: Analysis) -> Table:
-    rows = [
-        [
-            plain(name),
-            *(with_unit_interval(metrics[f"{metric}_change"]) for metric in ("accuracy", "d_prime", "criterion")),
-            trials.facts[name]["verdict"],
-            trials.facts[f"{name} (random)"]["verdict"],
-        ]
-        for name, metrics in trials.metrics.items()
-        if f"{name} (random)" in trials.facts
-    ]
+    rows = []
+    for name in sorted(trials.metrics, key=lambda name: list(trials.metrics).index(name.removesuffix(" (random)"))):
+        changes = {metric: trials.metrics[name][f"{metric}_change"] for metric in CHANGES}
+        rows.append([plain(name), *map(with_unit_interval, changes.values()), verdict(changes)])
     layers = trials.provenance["probe"]["layers"]
-    title = f"Interventions on {label(trials)} in layers {layers}: changes on {len(trials.items)} held-out questions"
-    return Table(title, ["Trial", "Accuracy", "d'", "Criterion", "Verdict", "Random direction"], rows)
+    title = (
+        f"Interventions on {label(trials)} in layers {layers}: changes on {len(trials.items)} held-out questions.\n"
+        "The criterion rises toward No"
+    )
+    return Table(title, ["Trial", "Accuracy", "d'", "Criterion", "Verdict"], rows)
 
 
-def _value(estimate: Estimate) -> str:
-    return MISSING if estimate.value is None else f"{round(estimate.value, 2) + 0.0:+.2f}"
+def _value(estimate: Estimate, form: str = "+z.2f") -> str:
+    return MISSING if estimate.value is None else f"{estimate.value:{form}}"

@@ -7,7 +7,7 @@ from avconflict.harness.mechanism.analysis import Drift
 
 @pytest.mark.av_probe("lens")
 def test_lens(av_drifts: list[Drift]) -> None:
-    """The layer at which the model commits to its answer has not moved."""
+    """The layer at which the model commits to its answer's word is within its baseline's interval or tolerance."""
     assert not av_drifts, "\n".join(map(str, av_drifts))
 
 
