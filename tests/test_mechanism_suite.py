@@ -1,6 +1,7 @@
 """The mechanism suite as a user runs it, on a model whose mechanism is known."""
 
 import json
+import os
 import re
 import shutil
 
@@ -72,7 +73,8 @@ def test_figures_are_written(first):
 def test_a_second_run_passes_from_the_store_without_torch(first, tmp_path):
     (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
     options = [*OPTIONS, "--av-strengths=0.25,1", "--av-exact", "-n2"]
-    second = suite(first[0], *options, name="mechanism", PYTHONPATH=str(tmp_path))
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    second = suite(first[0], *options, name="mechanism", PYTHONPATH=path)
     assert (second.status, second.results["work"]["answered"]) == (0, 0), second.output
     assert second.results["analyses"] == first[1].results["analyses"]
 
