@@ -170,9 +170,9 @@ def test_interventions_are_fitted_and_scored_on_different_pictures():
 @pytest.mark.parametrize(
     ("values", "words"),
     [
-        ((1, 1, 0), "accuracy, d' rose; no clear change in criterion"),
-        ((0, 0.4, -1), "criterion fell; no clear change in accuracy, d'"),
-        ((-1, None, None), "accuracy fell; d', criterion not measurable"),
+        ((1, 1, 0), "accuracy and d' rose; no clear change in criterion"),
+        ((0, 0.4, -1), "criterion fell; no clear change in accuracy and d'"),
+        ((-1, None, None), "accuracy fell; d' and criterion not measurable"),
         ((0, 0.5, -0.5), "no clear change"),
     ],
 )

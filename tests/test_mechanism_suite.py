@@ -62,7 +62,7 @@ def test_steering_the_prior_moves_the_criterion_both_ways_and_a_random_direction
     assert shifts["steer 1"] < -1 and shifts["steer -1"] > 1
     assert shifts["steer 0.25"] == 0  # too weak to cross either class's margin
     assert min(abs(shifts[f"steer {strength} (random)"]) for strength in (1, -1)) < 1
-    assert found["interventions"]["facts"]["steer 1"]["verdict"] == "accuracy, d', criterion fell"
+    assert found["interventions"]["facts"]["steer 1"]["verdict"] == "accuracy, d' and criterion fell"
 
 
 def test_figures_are_written(first):

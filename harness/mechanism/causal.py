@@ -66,4 +66,5 @@ def verdict(changes: Mapping[str, Estimate]) -> str:
     if len(names["unclear"]) == len(CHANGES):
         return "no clear change"
     forms = {"fell": "{} fell", "rose": "{} rose", "unclear": "no clear change in {}", "unknown": "{} not measurable"}
-    return "; ".join(form.format(", ".join(names[way])) for way, form in forms.items() if names[way])
+    listed = {way: " and ".join(own).replace(" and", ",", max(0, len(own) - 2)) for way, own in names.items() if own}
+    return "; ".join(form.format(listed[way]) for way, form in forms.items() if way in listed)

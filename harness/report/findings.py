@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from avconflict.harness.comparison import Change, Comparison
 from avconflict.harness.gate import ALPHA
-from avconflict.harness.metrics import Estimate
 from avconflict.harness.paired import Answers, PairedChange
 from avconflict.harness.questions import ALL, CONDITIONS, MATCHING_TASK
 from avconflict.harness.report.tables import label
-from avconflict.harness.report.text import percent, plain, with_interval
+from avconflict.harness.report.text import percent, plain, points, with_interval
 from avconflict.harness.runs import Run
 
 SKEWED_FROM = 0.7
@@ -84,7 +83,7 @@ def _bias_between(first: Run, run: Run) -> Iterator[str]:
 
 
 def _bias_moved(bias: Change | PairedChange, accuracy: Change | PairedChange, low: float, high: float) -> str:
-    change = with_interval(Estimate(accuracy.change, low, high, accuracy.n), signed=True)
+    change = f"{points(accuracy.change)} [{points(low)}, {points(high)}]"
     return (
         f"bias moved, with no clear change in accuracy: the Yes-rate went from {percent(bias.old)} to "
         f"{percent(bias.new)}, and accuracy from {percent(accuracy.old)} to {percent(accuracy.new)}, {change} points."
