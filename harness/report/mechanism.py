@@ -78,7 +78,9 @@ def _heads_table(audit: Analysis) -> Table:
         f"Heads of {label(audit)}: {len(audit.metrics)} of {len(audit.facts)} measured "
         f"on {len(audit.items)} questions.\nThe paper's rule reports {by_paper}; calibrated, {found or worded(NONE)}"
     )
-    return Table(title, ["Head", "Δ", "Paper", "Logit Δ", "GT=Yes / GT=No", "Conflict", "Null", "q", "Calibrated"], rows)
+    return Table(
+        title, ["Head", "Δ", "Paper", "Logit Δ", "GT=Yes / GT=No", "Conflict", "Null", "q", "Calibrated"], rows
+    )
 
 
 def _patching_table(patching: Analysis) -> Table:
