@@ -9,6 +9,7 @@ from avconflict.harness.gate import Gate
 from avconflict.harness.items import Item
 from avconflict.harness.open_answers.gate import ScoreGate
 from avconflict.harness.open_answers.metrics import METRICS, OPENING, metrics_of
+from avconflict.harness.open_answers.scoring import scored_alike
 from avconflict.harness.questions import YES_NO
 from avconflict.harness.report.text import percent, plain, points, quoted
 from avconflict.harness.runs import Run
@@ -142,6 +143,7 @@ def _differ_in_zeros(old: Run, new: Run) -> bool:
 
 def compare(old: Run, new: Run, strictness: Strictness) -> Comparison:
     check_comparable(old, new)
+    old, new = scored_alike(old, new)
     sides = old.items, new.slices, strictness.tolerance
     gate = Gate(*sides) if new.kind == YES_NO else ScoreGate(*sides, _open_metrics(new))
     return Comparison(

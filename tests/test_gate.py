@@ -65,7 +65,7 @@ def test_exact_fails_on_any_changed_answer():
 def test_bias_fails_in_either_direction_and_is_put_in_words(new):
     comparison = compare(scoring(0.7, 0.7), scoring(*new), Strictness())
     assert comparison.change("all", "yes_rate").regressed and not comparison.change("all", "accuracy").regressed
-    assert "bias moved while accuracy did not" in next(bias_against_baseline(comparison))
+    assert "bias moved, with no clear change in accuracy" in next(bias_against_baseline(comparison))
 
 
 def test_a_shift_in_bias_that_comes_with_a_gain_passes():
@@ -126,8 +126,8 @@ def test_findings_name_chance_skew_and_a_moved_bias():
     assert not list(findings([PERFECT]))
     guessing = [run(DATA, lambda q, p=p: "Yes" if chance(q) < p else "No", name=f"p{p}") for p in (0.3, 0.6)]
     said = "\n".join(findings(guessing))
-    assert "p0.3: balanced accuracy is at chance, as far as this sample can tell, overall" in said
-    assert "From p0.3 to p0.6, bias moved while accuracy did not" in said
+    assert "p0.3: balanced accuracy is not clearly different from chance overall" in said
+    assert "From p0.3 to p0.6, bias moved, with no clear change in accuracy" in said
     mostly_no = dataset([row | {"label": "No"} if row["text"] == "Dog seen?" else row for row in question_rows(40)])
     assert "conflict is 80.0% No" in next(findings([run(mostly_no, lambda q: q.label)]))
 
