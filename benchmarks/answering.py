@@ -3,7 +3,7 @@
 from authors_loop import authors_loop, stock_generate
 from measure import avhbench_spread, benchmark_model, both_kernels, engine, race, scratch_clips, tokens
 
-from avconflict.harness.checkpoints import BUILT_IN, find_checkpoint
+from avconflict.harness.model.checkpoints import BUILT_IN, find_checkpoint
 
 
 def mini() -> None:

@@ -8,8 +8,8 @@ import sys
 
 import numpy as np
 
+from avconflict.harness.data.questions import Question
 from avconflict.harness.mechanism.audit import NONE, HeadEffect, Readings, Sample, q_values
-from avconflict.harness.questions import Question
 
 HEADS, QUESTIONS, CLIPS = 392, 100, 70
 

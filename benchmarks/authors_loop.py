@@ -10,10 +10,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from avconflict.harness.data.prompting import Inputs, Prompt
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Inputs, Prompt
 from avconflict.models.families.videollama2_qwen2 import VideoLlama2
-from avconflict.models.projected import ProjectedFamily
+from avconflict.models.projector_family import ProjectorFamily
 
 Questions = Iterable[tuple[Path, Prompt]]
 
@@ -38,7 +38,7 @@ def authors_loop(family: VideoLlama2, questions: Questions) -> list[list[int]]:
 
 
 @torch.inference_mode()
-def stock_generate(family: ProjectedFamily, questions: Questions, variant: Path | None = None) -> list[list[int]]:
+def stock_generate(family: ProjectorFamily, questions: Questions, variant: Path | None = None) -> list[list[int]]:
     """transformers' `generate`, on towers that stop where ours do."""
     family.use(variant)
     answers = []
@@ -63,6 +63,6 @@ def run_whole_tower(family: VideoLlama2, pixels: Tensor) -> Tensor:
     return layers[tower.depth][:, -(tower.side**2) :]
 
 
-def prompt_embeds(family: ProjectedFamily, features: Mapping[str, Tensor], prompt: Prompt) -> Tensor:
+def prompt_embeds(family: ProjectorFamily, features: Mapping[str, Tensor], prompt: Prompt) -> Tensor:
     ids = family.question_ids(prompt.text, Inputs())
     return torch.cat([family.prefix(features, Inputs()).embeds, family.text(ids, range(len(ids))).embeds])[None]

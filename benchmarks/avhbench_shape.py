@@ -2,7 +2,7 @@
 
 from random import Random
 
-from avconflict.harness.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK
+from avconflict.harness.data.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK
 
 CLIPS = 2092
 # Per condition: the share of its hallucination questions whose truth is Yes,

@@ -11,8 +11,8 @@ from measure import Asked, avhbench_spread, benchmark_model, both_kernels, engin
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
+from avconflict.harness.data.prompting import Inputs, Prompt
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Inputs, Prompt
 from avconflict.models.families.videollama2_qwen2 import VideoLlama2
 from avconflict.models.tokens import Modality
 

@@ -13,8 +13,8 @@ from long_clips import write_long_clips
 from model_jobs import read, write, write_scenes
 from processes import Contest, Measured, command, python, suite
 
-from avconflict.harness.checkpoints import BUILT_IN
-from avconflict.harness.store import SETTLED_SECONDS
+from avconflict.harness.compute.store import SETTLED_SECONDS
+from avconflict.harness.model.checkpoints import BUILT_IN
 
 REPEATS = 15
 DATA = "--av-data=questions.json"

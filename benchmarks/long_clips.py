@@ -9,7 +9,7 @@ import av
 import numpy as np
 from PIL import Image
 
-from avconflict.harness.devices import core_count
+from avconflict.harness.compute.devices import core_count
 
 HALF_SECONDS, RATE, WIDTH, HEIGHT = 5, 30, 854, 480
 SAMPLE_RATE, AAC_FRAME = 44_100, 1024

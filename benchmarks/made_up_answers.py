@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from avconflict.harness.answering import Answerer
-from avconflict.harness.jobs import Answer
-from avconflict.harness.settings import YES_NO_SUFFIX
+from avconflict.harness.data.prompting import YES_NO_SUFFIX
+from avconflict.harness.model.jobs import Answer
+from avconflict.harness.model.runner import Answerer
 
 
 def _look_up(answerer, missing):

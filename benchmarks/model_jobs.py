@@ -11,7 +11,7 @@ from avhbench_shape import CLIPS, avhbench_like_rows
 from long_clips import write_long_clips
 from processes import Contest, Measured, command, python, suite
 
-from avconflict.harness.settings import OPEN_TOKENS, Prompting
+from avconflict.harness.data.prompting import OPEN_TOKENS, Prompting
 
 MINI = "mini-actc"
 # Neither the demo's nor the training clips'.
@@ -83,7 +83,7 @@ def mechanism(folder: Path, questions: int) -> Contest:
     options = "-k", "heads", f"--av-questions={questions}", "--av-layers=22-23", "--av-screen=0"
     ours = suite(folder, "mechanism", "--av-data=questions.json", f"--av-model={MINI}", "--av-update", *options)
     (audit,) = read(folder / "results.json")["analyses"]
-    from avconflict.harness.datasets import load_dataset
+    from avconflict.harness.data.datasets import load_dataset
 
     items = [vars(own) for own in load_dataset(str(folder / "questions.json")).questions if own.id in audit["items"]]
     naive, pushes = _naive(folder, "conflict", items, "audit", MINI, 22, 23)

@@ -14,7 +14,7 @@ import model_jobs
 import typer
 from processes import Contest, Measured
 
-from avconflict.harness.devices import cuda_count
+from avconflict.harness.compute.devices import cuda_count
 
 JOBS = {
     "conflict": (model_jobs.conflict, 6, 60),

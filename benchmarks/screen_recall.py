@@ -5,14 +5,14 @@ import sys
 import numpy as np
 import torch
 
-from avconflict.harness.checkpoints import find_checkpoint
-from avconflict.harness.datasets import DEMO, load_dataset
+from avconflict.harness.data.datasets import DEMO, load_dataset
+from avconflict.harness.data.prompting import Inputs, Prompting
+from avconflict.harness.data.questions import ALL
 from avconflict.harness.mechanism.audit import Sample, screen_scores
 from avconflict.harness.mechanism.probes import Probe, ProbedClip
 from avconflict.harness.mechanism.samples import balanced_sample, by_clip
 from avconflict.harness.mechanism.settings import DEFAULT_SCREEN, ProbeSettings
-from avconflict.harness.questions import ALL
-from avconflict.harness.settings import Inputs, Prompting
+from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.models.loading import load_family
 from avconflict.models.probes import heads
 from avconflict.models.probes.subject import Subject

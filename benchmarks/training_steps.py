@@ -8,12 +8,12 @@ import torch
 from measure import scratch_clips, timed
 from torch import Tensor
 
-from avconflict.harness.checkpoints import find_checkpoint
+from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Inputs
-from avconflict.harness.variants import Fusion
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.model.variants import Fusion
 from avconflict.models.loading import load_family
-from avconflict.models.projected import ProjectedFamily
+from avconflict.models.projector_family import ProjectorFamily
 from avconflict.training import stages, trainable
 from avconflict.training.loop import Trainer
 from avconflict.training.loss import answer_ids, question_ids, summed_loss
@@ -22,7 +22,7 @@ from avconflict.training.schedule import Draw
 STEPS = 6
 
 
-def plain_logits(family: ProjectedFamily, draws: Sequence[Draw], *_: object) -> list[tuple[Tensor, Tensor]]:
+def plain_logits(family: ProjectorFamily, draws: Sequence[Draw], *_: object) -> list[tuple[Tensor, Tensor]]:
     """Decodes, encodes and runs each question separately, with the stock attention."""
     answers = []
     with patch.object(family.stack.config, "_attn_implementation_internal", "sdpa"):
@@ -39,7 +39,7 @@ def plain_logits(family: ProjectedFamily, draws: Sequence[Draw], *_: object) -> 
     return answers
 
 
-def plain_step(family: ProjectedFamily, batch: Sequence[Draw], optimizer: torch.optim.Optimizer) -> float:
+def plain_step(family: ProjectorFamily, batch: Sequence[Draw], optimizer: torch.optim.Optimizer) -> float:
     total, count = 0.0, sum(len(sample.exchanges) for sample, _ in batch)
     for draw in batch:
         loss = summed_loss(plain_logits(family, [draw])) / count

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from avconflict.harness.baselines import Verdict, against
-from avconflict.harness.errors import InputError
-from avconflict.harness.report.published import is_publication
-from avconflict.harness.result_files import Result, read_results
-from avconflict.harness.settings import Strictness
+from .base.errors import InputError
+from .data.prompting import Strictness
+from .report.published import is_publication
+from .results.baselines import Verdict, against
+from .results.files import Result, read_results
 
 RunKey = tuple[str, str, str]
 

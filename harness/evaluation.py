@@ -7,27 +7,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from avconflict.harness.answering import Answerer, Ask
-from avconflict.harness.checkpoints import Checkpoint
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.datasets import Dataset
-from avconflict.harness.decoders import Decoder
-from avconflict.harness.interventions import read_intervention
-from avconflict.harness.items import Item
-from avconflict.harness.jobs import Answer, Failure, Work
-from avconflict.harness.metrics import count, score, score_gaps
-from avconflict.harness.open_answers.metrics import metrics_of, score_open
-from avconflict.harness.open_answers.scoring import with_scores, with_verdicts
-from avconflict.harness.options import Options
-from avconflict.harness.predictions import match_predictions
-from avconflict.harness.questions import ALL, QA, YES_NO, Kind, Question, of_kind
-from avconflict.harness.reading import reasons_from_the_start, shows_reasoning
-from avconflict.harness.room import with_room
-from avconflict.harness.runs import Run
-from avconflict.harness.settings import Marking
-from avconflict.harness.specs import CONTROLS, PREDICTIONS, ModelSpec
-from avconflict.harness.store import cache_folder, open_store
-from avconflict.harness.variants import clip_mark, read_record
+from .compute.store import cache_folder, open_store
+from .configuration import Options
+from .data.datasets import Dataset
+from .data.prompting import Marking
+from .data.questions import ALL, QA, YES_NO, Kind, Question, of_kind
+from .data.reading import reasons_from_the_start, shows_reasoning
+from .media.clip_files import ClipFiles
+from .model.checkpoints import Checkpoint
+from .model.decoders import Decoder
+from .model.interventions import read_intervention
+from .model.jobs import Answer, Failure, Work
+from .model.predictions import match_predictions
+from .model.runner import Answerer, Ask
+from .model.specs import CONTROLS, PREDICTIONS, ModelSpec
+from .model.variants import clip_mark, read_record
+from .results.items import Item
+from .results.result import Run
+from .room import with_room
+from .tasks.open_answers.metrics import metrics_of, score_open
+from .tasks.open_answers.scoring import with_scores, with_verdicts
+from .tasks.yes_no.metrics import count, score, score_gaps
 
 Replies = Mapping[str, Answer | Failure]
 DEFAULT_MARKING = Marking()

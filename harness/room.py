@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from avconflict.harness.answering import Ask
-from avconflict.harness.external import ENDPOINT
-from avconflict.harness.items import Item
-from avconflict.harness.jobs import Answer, Failure
-from avconflict.harness.reading import is_exact, shows_reasoning
-from avconflict.harness.settings import REASONING_TOKENS
+from .data.prompting import REASONING_TOKENS
+from .data.reading import is_exact, shows_reasoning
+from .model.external import ENDPOINT
+from .model.jobs import Answer, Failure
+from .model.runner import Ask
+from .results.items import Item
 
 TRIALS = 8
 AGAIN = f"asked again with {REASONING_TOKENS:,} tokens"

@@ -15,10 +15,11 @@ from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model_state_dict, s
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.unread_weights import ADAPTER_FILE
-from avconflict.models.adapter_layouts import PEFT_PREFIX, Layout, Translation, best_translation
-from avconflict.models.tensors import account_for_tensors, check_fit, read_tensors
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.model.unread_weights import ADAPTER_FILE
+
+from .adapter_layouts import PEFT_PREFIX, Layout, Translation, best_translation
+from .tensors import account_for_tensors, check_fit, read_tensors
 
 WEIGHTS_FILE = ADAPTER_FILE
 # Others, such as PiSSA and OLoRA, rewrite the base weights, which variants share.

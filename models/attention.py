@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from avconflict.harness.errors import InputError
-from avconflict.models.transfer import sent
+from avconflict.harness.base.errors import InputError
+
+from .transfer import to_device
 
 IMPLEMENTATION = "avconflict_packed"
 PREFIX = 0
@@ -131,7 +132,7 @@ class ClipAttention:
         """[heads, new segments, keys]. Fused attention does not give its weights, so these few rows are redone."""
         heads, size = query.shape[1], query.shape[-1]
         if key.device not in self._row_indices:
-            self._row_indices[key.device] = sent(torch.tensor(self._last_rows), key.device)
+            self._row_indices[key.device] = to_device(torch.tensor(self._last_rows), key.device)
         last_rows = self._row_indices[key.device]
         rows = query[0, :, last_rows].float().reshape(key.shape[1], -1, size)
         scores = (rows @ key[0].float().mT).reshape(heads, len(self._last_rows), -1) * (scale or size**-0.5)
@@ -166,7 +167,7 @@ class ClipAttention:
             visible = _within(self._place[:length, None] - self._place[:length], window)
             if self._blocks:
                 visible = self._blocks.widen(visible, window)
-            self._prefix_masks[window, device] = sent(visible, device)
+            self._prefix_masks[window, device] = to_device(visible, device)
         return self._prefix_masks[window, device]
 
     def _attend_questions(
@@ -184,7 +185,7 @@ class ClipAttention:
             new = slice(-self._new_questions, None)
             related = self._relatives(self.new_segments)[self._segment[new] - self.new_segments.start]
             visible = related & _within(self._place[new, None] - self._place, window)
-            self._masks[window, repeats, device] = sent(visible, device).repeat(repeats, 1)
+            self._masks[window, repeats, device] = to_device(visible, device).repeat(repeats, 1)
         return self._masks[window, repeats, device]
 
     def _relatives(self, segments: Sequence[int]) -> Tensor:

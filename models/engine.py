@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from avconflict.harness.jobs import Answer, Failure
-from avconflict.models.decoding import METHODS
-from avconflict.models.decoding.passes import Pass, Passes
-from avconflict.models.decoding.step import Method, Query, Step
-from avconflict.models.family import Family
-from avconflict.models.tokens import Tokens
+from avconflict.harness.model.jobs import Answer, Failure
+
+from .decoding import METHODS
+from .decoding.passes import Pass, Passes
+from .decoding.step import Method, Query, Step
+from .family import Family
+from .tokens import Tokens
 
 __all__ = ["NOT_FINITE", "Query", "generate"]
 

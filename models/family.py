@@ -12,14 +12,15 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from avconflict.harness.data.prompting import Inputs
+from avconflict.harness.data.reading import NO, YES
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.reading import NO, YES
-from avconflict.harness.settings import Inputs
-from avconflict.models.adapters import Adapters
-from avconflict.models.attention import IMPLEMENTATION, Blocks, ClipAttention
-from avconflict.models.hooks import only_at
-from avconflict.models.tokens import BOTH_SENSES, Modality, Tokens
-from avconflict.models.transfer import sent
+
+from .adapters import Adapters
+from .attention import IMPLEMENTATION, Blocks, ClipAttention
+from .hooks import only_at
+from .tokens import BOTH_SENSES, Modality, Tokens
+from .transfer import to_device
 
 
 @dataclass(frozen=True)
@@ -92,12 +93,15 @@ class Family(ABC):
         return self.model.get_output_embeddings()
 
     def text(self, ids: Sequence[int], positions: Sequence[int]) -> Tokens:
-        embeds = self.stack.get_input_embeddings()(sent(torch.tensor(ids, dtype=torch.long), self.device))
+        embeds = self.stack.get_input_embeddings()(to_device(torch.tensor(ids, dtype=torch.long), self.device))
         return Tokens(embeds, torch.tensor(positions, dtype=torch.long), torch.full((len(ids),), Modality.TEXT))
 
     def stack_inputs(self, tokens: Tokens) -> dict[str, Any]:
         """The language model's arguments for a packed row."""
-        return {"inputs_embeds": tokens.embeds[None], "position_ids": sent(tokens.positions.unsqueeze(-2), self.device)}
+        return {
+            "inputs_embeds": tokens.embeds[None],
+            "position_ids": to_device(tokens.positions.unsqueeze(-2), self.device),
+        }
 
     def blocks(self, prefix: Tokens) -> Blocks | None:
         """Where attention within the prefix runs both ways."""

@@ -3,8 +3,9 @@
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool1d
 
-from avconflict.harness.variants import Fusion
-from avconflict.models.tokens import Modality
+from avconflict.harness.model.variants import Fusion
+
+from .tokens import Modality
 
 Stretch = tuple[Modality, Tensor]
 

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from avconflict.models.transfer import sent
+from .transfer import to_device
 
 Site = tuple[Literal["input", "heads", "output"], int]
 """A decoder layer's input, its heads' outputs before o_proj, or its output; and which layer."""
@@ -36,11 +36,11 @@ def only_at(module: nn.Module, rows: Sequence[int]) -> Iterator[None]:
 
     def gather(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         lengths.append(inputs[0].shape[1])
-        return inputs[0][:, sent(indices, inputs[0].device)], *inputs[1:]
+        return inputs[0][:, to_device(indices, inputs[0].device)], *inputs[1:]
 
     def scatter(_: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         whole = output.new_zeros(1, lengths.pop(), output.shape[-1])
-        whole[:, sent(indices, output.device)] = output
+        whole[:, to_device(indices, output.device)] = output
         return whole
 
     with module.register_forward_pre_hook(gather), module.register_forward_hook(scatter):

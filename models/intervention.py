@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.interventions import Intervention
-from avconflict.models.family import Family
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.model.interventions import Intervention
+
+from .family import Family
 
 
 def steer(states: Tensor, direction: Tensor, strength: float) -> Tensor:

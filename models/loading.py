@@ -10,16 +10,17 @@ import transformers
 from safetensors import SafetensorError
 from torch import nn
 
-from avconflict.harness.checkpoints import TRAINED_TOWERS, Base
-from avconflict.harness.errors import InputError
-from avconflict.harness.unread_weights import TOWERS_FILE
-from avconflict.models.cpu_linear import use_onednn
-from avconflict.models.family import Family
-from avconflict.models.gpu_norm import fuse_norms
-from avconflict.models.tensors import account_for_tensors
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.model.checkpoints import TRAINED_TOWERS, BaseWeights
+from avconflict.harness.model.unread_weights import TOWERS_FILE
+
+from .cpu_linear import use_onednn
+from .family import Family
+from .gpu_norm import fuse_norms
+from .tensors import account_for_tensors
 
 
-def load_family(base: Base, dtype: str, devices: Sequence[str], *, stock_kernels: bool = False) -> Family:
+def load_family(base: BaseWeights, dtype: str, devices: Sequence[str], *, stock_kernels: bool = False) -> Family:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     # cuDNN spends about 45 ms planning each new shape, and packed rows change shape all the time.

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import torch
 
-from avconflict.models.attention import ClipAttention
-from avconflict.models.family import Family
-from avconflict.models.tokens import Tokens, join
+from .attention import ClipAttention
+from .family import Family
+from .tokens import Tokens, join
 
 # Enough rows to keep matrix products at full speed; more would only cost memory.
 TOKENS_PER_BATCH = {"cpu": 2048, "mps": 4096, "cuda": 20480}

@@ -13,28 +13,29 @@ from typing import Any
 
 import torch
 
-from avconflict.harness.checkpoints import Base, Checkpoint
-from avconflict.harness.devices import Placement
-from avconflict.harness.errors import InputError
-from avconflict.harness.interventions import read_intervention
-from avconflict.harness.jobs import ClipRequests, Failure, Job, Outcome, Request, Work
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.compute.replicas import is_replica
+from avconflict.harness.data.prompting import YES_NO_TOKENS
 from avconflict.harness.media.helpers import decoding_for
-from avconflict.harness.replicas import is_replica
-from avconflict.harness.settings import YES_NO_TOKENS
-from avconflict.models.encoder import LoadedModel, View
-from avconflict.models.engine import Query, generate
-from avconflict.models.family import Family
-from avconflict.models.intervention import intervening
-from avconflict.models.loading import load_family
-from avconflict.models.packing import TOKENS_IN_FLIGHT, Part, batched
-from avconflict.models.tokens import Tokens
+from avconflict.harness.model.checkpoints import BaseWeights, Checkpoint
+from avconflict.harness.model.interventions import read_intervention
+from avconflict.harness.model.jobs import ClipRequests, Failure, Job, Outcome, Request, Work
+
+from .engine import Query, generate
+from .family import Family
+from .intervention import intervening
+from .loaded_model import LoadedModel, View
+from .loading import load_family
+from .packing import TOKENS_IN_FLIGHT, Part, batched
+from .tokens import Tokens
 
 OUT_OF_MEMORY = (
     "out of memory on this one clip; try fewer frames, dtype bfloat16, "
     "or spreading the model over several GPUs with devices such as 0+1"
 )
 
-_loaded: dict[tuple[Base, str], Family] = {}
+_loaded: dict[tuple[BaseWeights, str], Family] = {}
 kept_with_family: dict[Family, Any] = {}
 """What outlasts a job, and must go when its base does."""
 _loading = threading.Lock()
@@ -44,7 +45,7 @@ model_thread = ThreadPoolExecutor(1)
 _readers = cache(ThreadPoolExecutor)
 
 
-def loaded_family(base: Base, dtype: str, placement: Placement, work: Work) -> Family:
+def loaded_family(base: BaseWeights, dtype: str, placement: Placement, work: Work) -> Family:
     """A replica holds one base at a time."""
     with _loading:
         if (base, dtype) not in _loaded:

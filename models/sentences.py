@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from transformers import AutoModel, AutoTokenizer
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.hub import locate
-from avconflict.harness.progress import progress_bar
-from avconflict.models.loading import load_pretrained
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.progress import progress_bar
+from avconflict.harness.model.hub import locate
+
+from .loading import load_pretrained
 
 BATCH = 64
 MAX_TOKENS = 256  # all-MiniLM-L6-v2's own limit

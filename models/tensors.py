@@ -7,7 +7,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from avconflict.harness.errors import InputError, first_few
+from avconflict.harness.base.errors import InputError, first_few
 
 
 def account_for_tensors(source: Path, missing: Collection[str], unexpected: Collection[str]) -> None:

@@ -9,5 +9,5 @@ def staged(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.pin_memory() if device.type == "cuda" and tensor.is_cpu else tensor
 
 
-def sent(tensor: Tensor, device: torch.device) -> Tensor:
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     return staged(tensor, device).to(device, non_blocking=device.type == "cuda")

@@ -13,17 +13,17 @@ from support.tiny_video_llava import write_video_llava
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from videollama2_model import FULL, ORACLE, empty_model, flops, write_model
 
-from avconflict.harness.checkpoints import find_checkpoint
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.datasets import DEMO_FILE
-from avconflict.harness.decoders import parse_decoder
-from avconflict.harness.devices import Placement
-from avconflict.harness.errors import InputError
-from avconflict.harness.jobs import ClipRequests, Job, Outcome, Request
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.compute.replicas import stop_replicas
+from avconflict.harness.data.datasets import DEMO_FILE
+from avconflict.harness.data.prompting import Inputs, Prompt
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.helpers import Helpers
-from avconflict.harness.replicas import stop_replicas
-from avconflict.harness.settings import Inputs, Prompt
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.model.decoders import parse_decoder
+from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
 from avconflict.models.gpu_norm import PLAIN_NORMS, FusedRmsNorm
 from avconflict.models.loading import load_family
 from avconflict.models.runner import RunningJob

@@ -10,18 +10,18 @@ from hypothesis import strategies as st
 from scipy import stats
 from support.made_up import dataset, question_rows
 
+from avconflict.harness.data.prompting import Strictness
+from avconflict.harness.data.questions import Question
 from avconflict.harness.mechanism import samples
 from avconflict.harness.mechanism.analysis import Analysis, drifts
 from avconflict.harness.mechanism.audit import HeadEffect, Sample, q_values
 from avconflict.harness.mechanism.causal import verdict
 from avconflict.harness.mechanism.figures import lens_figure
 from avconflict.harness.mechanism.lens import add_lens, settles_at
-from avconflict.harness.metrics import UNDEFINED, Estimate
-from avconflict.harness.questions import Question
 from avconflict.harness.report.mechanism import mechanism_tables
-from avconflict.harness.resampling import benjamini_hochberg
-from avconflict.harness.result_files import read_results
-from avconflict.harness.settings import Strictness
+from avconflict.harness.results.files import read_results
+from avconflict.harness.stats.resampling import benjamini_hochberg
+from avconflict.harness.tasks.yes_no.metrics import UNDEFINED, Estimate
 
 
 def effect(labels, on_yes, on_no, at_random=0, conditions=("conflict",)):

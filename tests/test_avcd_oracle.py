@@ -8,10 +8,10 @@ import pytest
 import torch
 from support.oracle import CLIPS, ORACLE, expected, load, oracle_checkpoint, oracle_tensors, write_checkpoint
 
-from avconflict.harness.decoders import parse_decoder
-from avconflict.harness.jobs import Answer
+from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Inputs
+from avconflict.harness.model.decoders import parse_decoder
+from avconflict.harness.model.jobs import Answer
 from avconflict.models.decoding import avcd, formulas
 from avconflict.models.decoding.passes import Pass, Passes
 from avconflict.models.decoding.step import Query, Step

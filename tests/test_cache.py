@@ -14,10 +14,10 @@ from support.suite import command
 from typer.testing import CliRunner
 
 from avconflict.cli import app
-from avconflict.harness import cache as cache_module
-from avconflict.harness.errors import InputError
-from avconflict.harness.features_folder import using_features
-from avconflict.harness.store import open_store
+from avconflict.cli.cache import cache as cache_module
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.features_folder import using_features
+from avconflict.harness.compute.store import open_store
 
 DAY = 86_400
 COUNTS = {"answer": 400, "probe": 30, "verdict": 20, "file": 7, "media": 5}

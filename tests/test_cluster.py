@@ -14,17 +14,17 @@ from support.dask_cluster import DaskCluster
 from support.live_run import STEPPING_MODEL, TESTS, LiveRun, kill, processes_in, replicas_in, stored_answers, wait_until
 from support.replica_tasks import double, place_when_released, read, variable, where
 
-from avconflict.harness import devices
-from avconflict.harness.checkpoints import Base, Checkpoint
-from avconflict.harness.cluster import host
-from avconflict.harness.cluster.files import Parcel
-from avconflict.harness.cluster.host import Offer
-from avconflict.harness.cluster.provider import share_out
-from avconflict.harness.cluster.workers import RemoteWorker, in_background
-from avconflict.harness.devices import Placement
-from avconflict.harness.errors import InputError
-from avconflict.harness.external import KEY_VARIABLE
-from avconflict.harness.pool import open_pool
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute import devices
+from avconflict.harness.compute.cluster import host
+from avconflict.harness.compute.cluster.files import Parcel
+from avconflict.harness.compute.cluster.host import Offer
+from avconflict.harness.compute.cluster.provider import share_out
+from avconflict.harness.compute.cluster.workers import RemoteWorker, in_background
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.compute.pool import open_pool
+from avconflict.harness.model.checkpoints import BaseWeights, Checkpoint
+from avconflict.harness.model.external import KEY_VARIABLE
 
 
 def singly(task):
@@ -133,7 +133,7 @@ def test_a_file_must_have_the_same_content_on_the_worker(cluster, pool, tmp_path
 def test_a_task_names_the_files_of_its_model(tmp_path):
     for name in ("model.safetensors", "notes.md"):
         (tmp_path / name).touch()
-    checkpoint = Checkpoint(Base("name", "mini", folders=(("", tmp_path),)))
+    checkpoint = Checkpoint(BaseWeights("name", "mini", folders=(("", tmp_path),)))
     assert Parcel([checkpoint]).paths == {tmp_path, tmp_path / "model.safetensors"}
 
 
@@ -165,7 +165,7 @@ def test_what_fails_inside_a_worker_is_named_and_not_taken_for_its_leaving(clust
 
 
 def test_a_worker_with_other_source_code_is_refused(cluster, monkeypatch):
-    monkeypatch.setattr("avconflict.harness.cluster.provider.source_digest", lambda: "another")
+    monkeypatch.setattr("avconflict.harness.compute.cluster.provider.source_digest", lambda: "another")
     with pytest.raises(InputError, match="its avconflict is not the same"):
         open_pool("cpu", cluster.address)
 

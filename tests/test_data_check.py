@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from support.suite import command
 from support.toned_clips import MEDIA, damage_late, write_clip
 
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.data.check import check
-from avconflict.harness.data.check_report import as_json, as_text
-from avconflict.harness.data.skew import Skew
-from avconflict.harness.datasets import Dataset, load_dataset
-from avconflict.harness.media.probe import probe
-from avconflict.harness.questions import Question
+from avconflict.harness.data.datasets import Dataset, load_dataset
+from avconflict.harness.data.questions import Question
+from avconflict.harness.datatools.check import check
+from avconflict.harness.datatools.check_report import as_json, as_text
+from avconflict.harness.datatools.skew import Skew
+from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.media.inspection import probe
 
 
 def dataset(path, *rows):

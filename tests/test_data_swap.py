@@ -16,18 +16,18 @@ from support.capped import capped
 from support.suite import command, suite
 from support.toned_clips import MEDIA, damage_late, frames_of, sound_of, tone_of, write_clip
 
-from avconflict.harness.data import pairing
-from avconflict.harness.data.labelled import read_labelled
-from avconflict.harness.data.output import new_folder
-from avconflict.harness.data.pairing import Candidate, pair_up
-from avconflict.harness.data.remix import Remix, prepare, write_remix
-from avconflict.harness.data.severe import cut_severe
-from avconflict.harness.data.swap import swap
-from avconflict.harness.datasets import load_dataset
-from avconflict.harness.errors import InputError
-from avconflict.harness.formats.layout import find_clip
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.datasets import load_dataset
+from avconflict.harness.data.formats.layout import find_clip
+from avconflict.harness.datatools import pairing
+from avconflict.harness.datatools.labelled import read_labelled
+from avconflict.harness.datatools.output import new_folder
+from avconflict.harness.datatools.pairing import Candidate, pair_up
+from avconflict.harness.datatools.remix import Remix, prepare, write_remix
+from avconflict.harness.datatools.severe import cut_severe
+from avconflict.harness.datatools.swap import swap
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.media.probe import probe
+from avconflict.harness.media.inspection import probe
 from avconflict.training.examples import read_clips
 
 TONES = {

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 from support.made_up import dataset, question_rows, write_json
 
-from avconflict.harness.datasets import load_dataset
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.datasets import load_dataset
 
 ROW = {"video_id": "001", "task": "AV Matching", "text": "Matching, or not?", "label": "No"}
 

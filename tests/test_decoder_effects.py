@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 from support.made_up import OTHER, dataset, question_rows, run
 
-from avconflict.harness.decoder_effects import decoder_effects
+from avconflict.harness.tasks.yes_no.decoder_effects import decoder_effects
 
 
 def test_a_decoders_effect_by_hand():

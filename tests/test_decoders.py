@@ -13,13 +13,13 @@ from support.tiny_mini import write_tiny_mini
 from support.tiny_omni import write_qwen25_omni
 from support.tiny_video_llava import write_video_llava
 
-from avconflict.harness.checkpoints import find_checkpoint
-from avconflict.harness.decoders import DEFAULTS, parse_decoder, parse_sweep
-from avconflict.harness.devices import Placement
-from avconflict.harness.errors import InputError
-from avconflict.harness.jobs import ClipRequests, Job, Outcome, Request
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.data.prompting import Inputs, Prompt
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Inputs, Prompt
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.model.decoders import DEFAULTS, parse_decoder, parse_sweep
+from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
 from avconflict.models.decoding import METHODS, formulas
 from avconflict.models.decoding.mad import MODALITY_QUESTION
 from avconflict.models.decoding.step import Choice, Method

@@ -2,12 +2,12 @@ import pytest
 import torch
 from support.suite import DEMO_VIDEOS
 
-from avconflict.harness.checkpoints import find_checkpoint
-from avconflict.harness.decoders import parse_decoder
-from avconflict.harness.devices import Placement
-from avconflict.harness.jobs import ClipRequests, Failure, Job, Outcome, Request
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.data.prompting import Inputs, Prompt
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Inputs, Prompt
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.model.decoders import parse_decoder
+from avconflict.harness.model.jobs import ClipRequests, Failure, Job, Outcome, Request
 from avconflict.models import runner
 from avconflict.models.engine import Query, generate
 from avconflict.models.loading import load_family

@@ -8,15 +8,15 @@ from support.external import CLIPS, MEDIA, ask
 from support.stand_in_server import StandIn, serving
 from support.suite import command
 
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.errors import InputError
-from avconflict.harness.external import Serving, parse_judge
-from avconflict.harness.jobs import Failure
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.questions import CAPTIONS
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.open_answers.judging import Submission
-from avconflict.harness.questions import CAPTIONS
-from avconflict.harness.settings import Inputs, Prompt
-from avconflict.harness.specs import parse_model
+from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.model.external import Serving, parse_judge
+from avconflict.harness.model.jobs import Failure
+from avconflict.harness.model.specs import parse_model
+from avconflict.harness.tasks.open_answers.judge import Submission
 from avconflict.models.external.endpoint import Endpoint
 from avconflict.models.external.interface import ClipFailed, ModelUnusable
 from avconflict.models.external.judge import verdict

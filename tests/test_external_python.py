@@ -5,11 +5,11 @@ import pytest
 from support.external import CLIPS, ask
 from support.suite import command, suite
 
-from avconflict.harness.decoders import parse_decoder
-from avconflict.harness.errors import InputError
-from avconflict.harness.external import Serving, refuse_ignored_settings
-from avconflict.harness.settings import Inputs
-from avconflict.harness.specs import parse_model
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.prompting import Inputs
+from avconflict.harness.model.decoders import parse_decoder
+from avconflict.harness.model.external import Serving, refuse_ignored_settings
+from avconflict.harness.model.specs import parse_model
 
 PAGE = Path(__file__).parents[1] / "docs" / "own-models.md"
 ECHO = """

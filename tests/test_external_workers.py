@@ -13,11 +13,11 @@ import pytest
 from support.external import CLIPS, MEDIA, ask
 from support.stand_in_server import senses
 
-from avconflict.harness.devices import Placement
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Inputs
-from avconflict.models.external.media_files import video_file
+from avconflict.harness.media.for_programs import video_file
 from avconflict.models.external.runner import visible_devices
 
 WORKER = f"worker:{shlex.quote(sys.executable)} -S serve.py"

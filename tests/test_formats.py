@@ -8,11 +8,11 @@ import pytest
 from support.made_up import write_json
 from support.suite import suite
 
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.datasets import load_dataset
-from avconflict.harness.errors import InputError
-from avconflict.harness.predictions import match_predictions
-from avconflict.harness.settings import Prompting
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.datasets import load_dataset
+from avconflict.harness.data.prompting import Prompting
+from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.model.predictions import match_predictions
 
 MUSIC = {
     "video_id": "00000007",

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from avconflict.harness.media.clip import SAMPLE_RATE, Clip
-from avconflict.harness.variants import Fusion
+from avconflict.harness.model.variants import Fusion
 from avconflict.models.fusion import Connector, pool
 from avconflict.models.timeline import timed_frames, timed_sound
 from avconflict.models.tokens import Modality

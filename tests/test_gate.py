@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.made_up import OTHER, dataset, question_rows, run
 
-from avconflict.harness.baselines import judge
-from avconflict.harness.comparison import compare
-from avconflict.harness.errors import InputError
-from avconflict.harness.report.findings import bias_against_baseline, findings
-from avconflict.harness.settings import Strictness
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.prompting import Strictness
+from avconflict.harness.results.baselines import judge
+from avconflict.harness.results.verdict import compare
+from avconflict.harness.tasks.yes_no.findings import bias_against_baseline, findings
 
 DATA = dataset(question_rows(400))
 PERFECT = run(DATA, lambda question: question.label)

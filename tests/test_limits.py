@@ -12,9 +12,9 @@ from support.capped import capped
 from support.made_up import write_json
 from support.suite import command, suite
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.files import parse_json, read_text
-from avconflict.harness.store import open_store
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.files import parse_json, read_text
+from avconflict.harness.compute.store import open_store
 
 MIB = 2**20
 # RLIMIT_DATA counts what a process allocates, and not the libraries that it maps.

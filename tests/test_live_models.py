@@ -16,15 +16,15 @@ from support.tiny_omni import write_qwen3_omni, write_qwen25_omni
 from support.tiny_video_llava import write_video_llava
 from support.toned_clips import write_clip
 
-from avconflict.harness.checkpoints import Base, Checkpoint, find_checkpoint
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.decoders import parse_decoder
-from avconflict.harness.devices import Placement
-from avconflict.harness.errors import InputError
-from avconflict.harness.jobs import Answer, ClipRequests, Failure, Job, Request
-from avconflict.harness.settings import Inputs, Prompt
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.model.checkpoints import BaseWeights, Checkpoint, find_checkpoint
+from avconflict.harness.model.decoders import parse_decoder
+from avconflict.harness.model.jobs import Answer, ClipRequests, Failure, Job, Request
 from avconflict.models import runner
-from avconflict.models.live import adopted
+from avconflict.models.in_memory import adopted
 
 MODELS = {
     "qwen2.5": (write_qwen25_omni, "Qwen2_5OmniThinker", "qwen2_5_omni_thinker", True),
@@ -45,7 +45,7 @@ def folders(tmp_path_factory):
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clips")
     clip = ClipFiles.of(write_clip(folder / "tone.mp4", 440))
-    nowhere = Checkpoint(Base("live", "any"), folder / "no-adapter", folder / "no-intervention")
+    nowhere = Checkpoint(BaseWeights("live", "any"), folder / "no-adapter", folder / "no-intervention")
 
     def job(decoders=("greedy",), checkpoint=nowhere):
         requests = tuple(Request(name, checkpoint, parse_decoder(name), Prompt("Rain?", 2)) for name in decoders)

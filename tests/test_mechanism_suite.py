@@ -13,10 +13,10 @@ from support.planted import write_planted_data, write_planted_model
 from support.suite import command, python, suite
 from support.tiny_omni import write_qwen25_omni
 
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.prompting import Strictness
 from avconflict.harness.mechanism.analysis import Analysis, drifts
 from avconflict.harness.mechanism.study import open_study
-from avconflict.harness.settings import Strictness
 
 OPTIONS = ["--av-data=planted.json", "--av-model=planted"]
 

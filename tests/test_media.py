@@ -10,10 +10,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
 from avconflict.harness.media.clip import SAMPLE_RATE, Clip, even_picks
 from avconflict.harness.media.container import MAX_BYTES, MAX_SECONDS
-from avconflict.harness.media.probe import MediaError, probe
+from avconflict.harness.media.inspection import MediaError, probe
 
 MEDIA = Path(__file__).parent / "data" / "media"
 PLAIN = MEDIA / "plain.mp4"
@@ -359,6 +359,6 @@ def test_the_limit_on_length(tmp_path):
 
 @pytest.mark.parametrize(("limit", "unit"), [("MAX_PIXELS", "pixels"), ("MAX_PACKETS", "packets")])
 def test_the_limits_on_pixels_and_packets(monkeypatch, limit, unit):
-    monkeypatch.setattr(f"avconflict.harness.media.probe.{limit}", 50)
+    monkeypatch.setattr(f"avconflict.harness.media.inspection.{limit}", 50)
     with pytest.raises(MediaError, match=f"limit of 50 {unit}"):
         probe(PLAIN)

@@ -8,14 +8,14 @@ import av
 import numpy as np
 import pytest
 
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.data.contents import examine
-from avconflict.harness.data.remix import Remix, prepare, write_remix
-from avconflict.harness.devices import Placement
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.datatools.contents import examine
+from avconflict.harness.datatools.remix import Remix, prepare, write_remix
 from avconflict.harness.media.check import _probe_in_replica
 from avconflict.harness.media.clip import SAMPLE_RATE, Clip
-from avconflict.harness.media.probe import MediaError, probe
-from avconflict.models.external.media_files import video_file
+from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.media.for_programs import video_file
+from avconflict.harness.media.inspection import MediaError, probe
 
 MEDIA = Path(__file__).parent / "data" / "media"
 RATE, SECONDS, FPS = 16_000, 5, 8

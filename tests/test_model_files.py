@@ -3,17 +3,17 @@
 import pytest
 from support.suite import DEMO_VIDEOS
 
-from avconflict.harness import descriptions
-from avconflict.harness.answering import Answerer, Ask
-from avconflict.harness.checkpoints import Base, Checkpoint
-from avconflict.harness.decoders import Decoder
-from avconflict.harness.errors import InputError
-from avconflict.harness.external import PYTHON, External
-from avconflict.harness.jobs import Answer, Outcome, Work
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.store import open_store
+from avconflict.harness.data.prompting import Inputs, Prompt
 from avconflict.harness.mechanism.prober import Prober
 from avconflict.harness.mechanism.probes import Probe
-from avconflict.harness.settings import Inputs, Prompt
-from avconflict.harness.store import open_store
+from avconflict.harness.model import descriptions
+from avconflict.harness.model.checkpoints import BaseWeights, Checkpoint
+from avconflict.harness.model.decoders import Decoder
+from avconflict.harness.model.external import PYTHON, External
+from avconflict.harness.model.jobs import Answer, Outcome, Work
+from avconflict.harness.model.runner import Answerer, Ask
 
 
 @pytest.mark.parametrize("kind", [Answerer, Prober])
@@ -25,7 +25,7 @@ def test_nothing_is_stored_once_a_file_of_the_model_is_removed(tmp_path, monkeyp
 
     for name in ("config.json", "chat_template.jinja"):
         (tmp_path / name).write_text("{}")
-    checkpoint = Checkpoint(Base("mine", "mini", folders=(("", tmp_path),)))
+    checkpoint = Checkpoint(BaseWeights("mine", "mini", folders=(("", tmp_path),)))
     ask = Ask(checkpoint, Decoder(), min(DEMO_VIDEOS.iterdir()), Prompt("Dog?", 8))
     with open_store(tmp_path / "cache") as store, kind(store, Inputs(), "cpu", None) as inference:
         if kind is Answerer:

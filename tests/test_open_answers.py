@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from scipy import stats
 from support.made_up import dataset, run
 
-from avconflict.harness.comparison import compare
-from avconflict.harness.datasets import load_dataset
-from avconflict.harness.open_answers.captions import caption_scores, tokens
-from avconflict.harness.open_answers.matching import matches
-from avconflict.harness.paired import Paired
-from avconflict.harness.questions import Question
-from avconflict.harness.settings import Strictness
+from avconflict.harness.data.datasets import load_dataset
+from avconflict.harness.data.prompting import Strictness
+from avconflict.harness.data.questions import Question
+from avconflict.harness.results.verdict import compare
+from avconflict.harness.stats.paired import Paired
+from avconflict.harness.tasks.open_answers.caption_scores import caption_scores, tokens
+from avconflict.harness.tasks.open_answers.qa import matches
 
 WORDS = ["dog", "barks", "rain", "falls", "a", "the", "car", "passes", "loudly", "man"]
 SENTENCES = st.lists(st.sampled_from(WORDS), min_size=1, max_size=9).map(" ".join)

@@ -5,12 +5,12 @@ import pytest
 from support.live_run import wait_until
 from support.replica_tasks import crash_with_a_child, die_with_a_detached_helper, double, unpicklable, where
 
-from avconflict.harness import devices
-from avconflict.harness.data.cores import on_all_cores
-from avconflict.harness.devices import Placement, place_replicas
-from avconflict.harness.errors import InputError
-from avconflict.harness.pool import Pool
-from avconflict.harness.replicas import ReplicaDied, ReplicaLeft
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute import devices
+from avconflict.harness.compute.devices import Placement, place_replicas
+from avconflict.harness.compute.pool import Pool
+from avconflict.harness.compute.replicas import ReplicaDied, ReplicaLeft
+from avconflict.harness.datatools.cores import on_all_cores
 
 CPU = Placement(("cpu",), 1)
 

@@ -5,11 +5,11 @@ import pytest
 from support.made_up import OTHER, dataset, question_rows, write_json, write_predictions
 from support.suite import suite
 
-from avconflict.harness.datasets import load_dataset
-from avconflict.harness.errors import InputError
-from avconflict.harness.jobs import Answer
-from avconflict.harness.predictions import match_predictions
-from avconflict.harness.settings import Prompting
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.datasets import load_dataset
+from avconflict.harness.data.prompting import Prompting
+from avconflict.harness.model.jobs import Answer
+from avconflict.harness.model.predictions import match_predictions
 
 ROWS = question_rows(12)
 

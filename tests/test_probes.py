@@ -12,17 +12,17 @@ from support.tiny_gemma import write_gemma4
 from support.tiny_mini import write_tiny_mini
 from support.tiny_omni import write_qwen3_omni, write_qwen25_omni
 
-from avconflict.harness.checkpoints import find_checkpoint
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.decoders import Decoder
-from avconflict.harness.devices import Placement
-from avconflict.harness.errors import InputError
-from avconflict.harness.interventions import Intervention
-from avconflict.harness.jobs import ClipRequests, Job, Request
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.data.prompting import Inputs, Prompt
 from avconflict.harness.mechanism.probes import Probe, ProbedClip, ProbeJob, decode_array, encode_array
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Inputs, Prompt
-from avconflict.harness.variants import Fusion
+from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.model.decoders import Decoder
+from avconflict.harness.model.interventions import Intervention
+from avconflict.harness.model.jobs import ClipRequests, Job, Request
+from avconflict.harness.model.variants import Fusion
 from avconflict.models import runner
 from avconflict.models.engine import Query, generate
 from avconflict.models.intervention import damp, intervening

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avconflict.harness.reading import final_answer, is_exact, parse
+from avconflict.harness.data.reading import final_answer, is_exact, parse
 
 
 @pytest.mark.parametrize(

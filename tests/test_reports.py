@@ -17,21 +17,21 @@ from support.made_up import dataset, question_rows, run, write_json, write_predi
 from support.reports import AWKWARD, regression, report, store
 from support.suite import command, python, suite
 
-from avconflict.harness.baselines import Verdict
-from avconflict.harness.checkpoints import PACKAGE_FOLDER
-from avconflict.harness.datasets import load_dataset
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.text import escaped
+from avconflict.harness.data.datasets import load_dataset
+from avconflict.harness.data.prompting import Strictness
 from avconflict.harness.diff import diff_runs
-from avconflict.harness.errors import InputError
 from avconflict.harness.mechanism.analysis import Drift
-from avconflict.harness.metrics import Estimate
+from avconflict.harness.model.checkpoints import PACKAGE_FOLDER
 from avconflict.harness.plugin.results import Judged
 from avconflict.harness.report import markdown
 from avconflict.harness.report.content import Report, Session, sections
 from avconflict.harness.report.published import AVHBENCH_QUESTIONS, publications, published_tables
 from avconflict.harness.report.table_files import latex, spreadsheet
-from avconflict.harness.report.tables import Table, cmm_table
-from avconflict.harness.report.text import plain
-from avconflict.harness.settings import Strictness
+from avconflict.harness.results.baselines import Verdict
+from avconflict.harness.tasks.yes_no.metrics import Estimate
+from avconflict.harness.tasks.yes_no.tables import Table, cmm_table
 
 ROWS = question_rows(40)
 PERFECT = run(dataset(ROWS), lambda question: question.label)
@@ -116,7 +116,7 @@ def test_markdown_renders_any_text_as_itself(text):
     page = GITHUB.render("\n\n".join([*markdown._table(table), f"- {markdown._text(text)}"]))
     assert set(re.findall(r"<(\w+)", page)) == {"h3", "table", "thead", "tbody", "tr", "th", "td", "ul", "li"}
     cells = re.findall(r"<(?:td|li)\b[^>]*>(.*?)</", page)
-    assert list(map(html.unescape, cells)) == [plain(text).strip()] * 3
+    assert list(map(html.unescape, cells)) == [escaped(text).strip()] * 3
 
 
 @given(TEXTS)
@@ -128,7 +128,7 @@ def test_csv_never_holds_a_formula(text):
     rows = list(csv.reader(io.StringIO(written), quoting=csv.QUOTE_NONNUMERIC))
     assert len(rows) == 3
     for cell in [*rows[0], *rows[1]]:
-        assert cell in (plain(text), f"'{plain(text)}") and cell.lstrip()[0] not in "=+-@"
+        assert cell in (escaped(text), f"'{escaped(text)}") and cell.lstrip()[0] not in "=+-@"
 
 
 def test_latex_spells_out_its_special_characters():

@@ -8,8 +8,8 @@ import time
 import pytest
 from support.external import ask
 
-from avconflict.harness.reuse import MAX_CLIPS, MIN_CLIPS, spot_checks
-from avconflict.harness.settings import Inputs
+from avconflict.harness.data.prompting import Inputs
+from avconflict.harness.model.reuse import MAX_CLIPS, MIN_CLIPS, spot_checks
 
 MODEL = """
 import json, os, sys

@@ -16,12 +16,12 @@ import pytest
 from support.made_up import write_json
 from support.suite import DEMO_VIDEOS, SUITE, command, suite
 
-from avconflict.harness.answering import Answerer, Ask
-from avconflict.harness.checkpoints import find_checkpoint
-from avconflict.harness.decoders import Decoder, parse_decoder
-from avconflict.harness.jobs import Answer
-from avconflict.harness.settings import Inputs, Prompt
-from avconflict.harness.store import open_store
+from avconflict.harness.compute.store import open_store
+from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.model.decoders import Decoder, parse_decoder
+from avconflict.harness.model.jobs import Answer
+from avconflict.harness.model.runner import Answerer, Ask
 
 MEDIA = Path(__file__).parent / "data" / "media"
 
@@ -161,7 +161,7 @@ def test_whatever_can_change_an_answer_changes_its_key(tiny_mini, tmp_path, monk
             return answerer.work.cached
 
     monkeypatch.setattr(Answerer, "_infer", infer)
-    monkeypatch.setattr("avconflict.harness.store.SETTLED_SECONDS", 0)
+    monkeypatch.setattr("avconflict.harness.compute.store.SETTLED_SECONDS", 0)
     setup = {"prompt": Prompt("Dog?", 8), "decoder": Decoder(), "inputs": Inputs(), "dtype": None}
     setup["model"] = shutil.copytree(tiny_mini, tmp_path / "model")
     setup["clip"] = shutil.copyfile(MEDIA / "plain.mp4", tmp_path / "clip.mp4")

@@ -22,19 +22,19 @@ from support.tiny_gemma import write_deaf_gemma4, write_gemma4
 from support.tiny_mini import write_tiny_mini
 from support.tiny_omni import write_qwen3_omni
 
-from avconflict.harness.answering import CLIPS_PER_JOB, TWINS_PER_JOB, Answerer, Ask, keep_together
-from avconflict.harness.checkpoints import find_checkpoint
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.decoders import Decoder
-from avconflict.harness.errors import InputError
-from avconflict.harness.jobs import Answer
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.store import open_store
+from avconflict.harness.data.prompting import Inputs, Prompt
 from avconflict.harness.mechanism.probes import Probe, ProbedClip
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Inputs, Prompt
-from avconflict.harness.specs import parse_model
-from avconflict.harness.store import open_store
-from avconflict.harness.variants import Fusion
-from avconflict.models.external.media_files import video_file
+from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.media.for_programs import video_file
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.model.decoders import Decoder
+from avconflict.harness.model.jobs import Answer
+from avconflict.harness.model.runner import CLIPS_PER_JOB, TWINS_PER_JOB, Answerer, Ask, keep_together
+from avconflict.harness.model.specs import parse_model
+from avconflict.harness.model.variants import Fusion
 from avconflict.models.loading import load_family
 from avconflict.models.probes import lens, patching, readout
 from avconflict.models.probes.subject import Subject

@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save
 from support.suite import suite
 from transformers import LlamaForCausalLM
 
-from avconflict.harness.checkpoints import find_checkpoint
-from avconflict.harness.decoders import CHOICES, DEFAULTS, Decoder, parse_decoder
-from avconflict.harness.store import SETTLED_SECONDS, open_store
+from avconflict.harness.compute.store import SETTLED_SECONDS, open_store
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.model.decoders import CHOICES, DEFAULTS, Decoder, parse_decoder
 
 
 def overwrite_unseen(path, content):
@@ -62,7 +62,7 @@ def test_an_adapter_that_diverged_in_place_fails_and_costs_no_earlier_answer(ada
 
 
 def test_every_file_of_an_adapter_and_its_base_is_in_the_fingerprint(adapter, tmp_path, monkeypatch):
-    monkeypatch.setattr("avconflict.harness.store.SETTLED_SECONDS", 0)
+    monkeypatch.setattr("avconflict.harness.compute.store.SETTLED_SECONDS", 0)
     checkpoint = find_checkpoint(str(adapter))
     files = [path for folder in (adapter, tmp_path / "base") for path in folder.rglob("*.*") if path.suffix != ".md"]
     with open_store(tmp_path / "cache") as store:
@@ -84,7 +84,7 @@ def test_a_file_that_is_rewritten_at_once_is_read_each_time(tmp_path):
 
 
 def test_a_link_that_is_pointed_at_a_lookalike_is_read_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("avconflict.harness.store.SETTLED_SECONDS", 0)
+    monkeypatch.setattr("avconflict.harness.compute.store.SETTLED_SECONDS", 0)
     latest, digests = tmp_path / "latest", set()
     for name in "ab":
         (tmp_path / name).write_text(name)

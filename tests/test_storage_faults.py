@@ -120,8 +120,8 @@ def test_no_name_leads_a_write_out_of_its_folder(tmp_path):
 
 LOCATE = """
 import sys
-from avconflict.harness.checkpoints import find_checkpoint
-from avconflict.harness.errors import InputError
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.base.errors import InputError
 
 for source in sys.argv[1:]:
     try:

@@ -7,11 +7,11 @@ from random import Random
 
 import pytest
 
-from avconflict.harness import store as store_module
-from avconflict.harness.cache import holdings
-from avconflict.harness.errors import InputError
-from avconflict.harness.store import open_store
-from avconflict.harness.writing import check_writable, replacing, write_text
+from avconflict.harness.compute import store as store_module
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.writing import check_writable, replacing, write_text
+from avconflict.harness.compute.cache import holdings
+from avconflict.harness.compute.store import open_store
 
 
 def test_an_unchanged_file_is_not_read_again(tmp_path, monkeypatch):

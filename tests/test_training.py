@@ -17,11 +17,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM
 
-from avconflict.harness.checkpoints import find_checkpoint
-from avconflict.harness.datasets import DEMO_FILE
-from avconflict.harness.errors import InputError
-from avconflict.harness.settings import Inputs
-from avconflict.harness.variants import read_record
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.datasets import DEMO_FILE
+from avconflict.harness.data.prompting import Inputs
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.model.variants import read_record
 from avconflict.models.loading import load_family
 from avconflict.training import stages
 from avconflict.training.examples import read_clips

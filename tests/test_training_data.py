@@ -5,9 +5,9 @@ from random import Random
 import pytest
 from support.made_up import write_json
 
-from avconflict.harness.datasets import DEMO_FILE
-from avconflict.harness.errors import InputError
-from avconflict.harness.questions import CAPTION_TASK, MATCHING_TASK, SIGHT_TASK, SOUND_TASK
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.datasets import DEMO_FILE
+from avconflict.harness.data.questions import CAPTION_TASK, MATCHING_TASK, SIGHT_TASK, SOUND_TASK
 from avconflict.training.examples import Exchange, read_clips
 from avconflict.training.recipe import load_recipe
 from avconflict.training.schedule import Schedule, split_off_validation

@@ -17,11 +17,11 @@ from support.tiny_gemma import write_deaf_gemma4, write_gemma4, write_gemma4_uni
 from support.tiny_omni import makers_name, write_qwen3_omni, write_qwen25_omni
 from support.tiny_video_llava import published_name, write_video_llava
 
-from avconflict.harness.checkpoints import find_checkpoint
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Inputs
+from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.models.attention import packed_attention
 from avconflict.models.engine import Query, generate
 from avconflict.models.loading import load_family

@@ -20,8 +20,8 @@ from test_transformers_families import (
     write_adapter,
 )
 
-from avconflict.harness.checkpoints import Checkpoint, find_checkpoint
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.model.checkpoints import Checkpoint, find_checkpoint
 
 STATE = "optimizer.pt optimizer.bin scheduler.pt scaler.pt rng_state.pth rng_state_3.pth training_args.bin"
 STRAY = "extra.safetensors non_lora_trainables.bin mm_projector.bin head.pt ema.pth last.ckpt connector.safetensors"

@@ -10,11 +10,11 @@ import torch
 from support.oracle import CLIPS, PLAIN, expected, load, oracle_checkpoint
 from support.suite import command
 
-from avconflict.harness.decoders import parse_decoder
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import SAMPLE_RATE, Clip, even_picks
-from avconflict.harness.settings import Inputs
-from avconflict.harness.variants import Fusion
+from avconflict.harness.model.decoders import parse_decoder
+from avconflict.harness.model.variants import Fusion
 from avconflict.models.engine import Query, generate
 from avconflict.models.tokens import Modality
 from avconflict.models.videollama2.sound import filterbank, log_mel, stretches, windowed, windows

@@ -9,8 +9,8 @@ from support.oracle import oracle_checkpoint, oracle_tensors
 from support.suite import DEMO_VIDEOS, suite
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from avconflict.harness.datasets import DEMO_FILE
-from avconflict.harness.variants import CONNECTOR_FILE, read_record
+from avconflict.harness.data.datasets import DEMO_FILE
+from avconflict.harness.model.variants import CONNECTOR_FILE, read_record
 from avconflict.training.stages import LOGS, Stage, train
 
 # Every step takes both clips, and in AMD always drops a sense, so that the losses of two steps can be compared.

@@ -7,16 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from avconflict.models.projected import SENSES, ProjectedFamily
-from avconflict.training.examples import TrainingClip
-from avconflict.training.features import Features
+from avconflict.models.projector_family import SENSES, ProjectorFamily
+
+from .examples import TrainingClip
+from .features import Features
 
 BATCH_CLIPS = 64
 LEARNING_RATE = 2e-3
 
 
 def align_projectors(
-    family: ProjectedFamily, clips: Sequence[TrainingClip], features: Features, steps: int, seed: int
+    family: ProjectorFamily, clips: Sequence[TrainingClip], features: Features, steps: int, seed: int
 ) -> None:
     connector = family.connector.train()
     optimizer = torch.optim.AdamW(connector.parameters(), LEARNING_RATE, weight_decay=0.1)
@@ -40,6 +41,6 @@ def align_projectors(
     connector.eval()
 
 
-def _word_embedding(family: ProjectedFamily, name: str) -> Tensor:
+def _word_embedding(family: ProjectorFamily, name: str) -> Tensor:
     ids = family.tokenizer.encode(f" {name}", add_special_tokens=False)
     return family.text(ids, range(len(ids))).embeds.mean(0)

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import torch
 
-from avconflict.harness.checkpoints import MODELS_FOLDER, find_checkpoint
+from avconflict.harness.model.checkpoints import MODELS_FOLDER, find_checkpoint
 from avconflict.models.families.mini import Mini
-from avconflict.training.scenes.dataset import TRAINING_SEED, write_dataset
-from avconflict.training.stages import LOGS, PROJECTORS, Stage, train
-from avconflict.training.trainable import save_connector
+
+from .scenes.dataset import TRAINING_SEED, write_dataset
+from .stages import LOGS, PROJECTORS, Stage, train
+from .trainable import save_connector
 
 WEIGHTS = MODELS_FOLDER / "weights"
 SCENES_PER_CLASS = 40

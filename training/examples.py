@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from avconflict.harness.columns import bare_file
-from avconflict.harness.errors import InputError, first_few
-from avconflict.harness.files import digest
-from avconflict.harness.formats.layout import find_clip
-from avconflict.harness.formats.plain import VIDEO, questions_from, read_questions
-from avconflict.harness.reading import NO, YES
-from avconflict.harness.rows import Row, read_rows, tidy
+from avconflict.harness.base.errors import InputError, first_few
+from avconflict.harness.base.files import digest
+from avconflict.harness.data.columns import bare_file
+from avconflict.harness.data.formats.layout import find_clip
+from avconflict.harness.data.formats.plain import VIDEO, questions_from, read_questions
+from avconflict.harness.data.reading import NO, YES
+from avconflict.harness.data.rows import Row, read_rows, tidy
 
 _MEDIA_TAG = re.compile(r"\s*<(video|audio|image)>\s*")
 

@@ -11,17 +11,18 @@ from accelerate import Accelerator
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from avconflict.harness.devices import core_count
-from avconflict.harness.errors import InputError
-from avconflict.harness.files import digest
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.files import digest
+from avconflict.harness.base.progress import progress_bar
+from avconflict.harness.base.writing import replacing
+from avconflict.harness.compute.devices import core_count
+from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.progress import progress_bar
-from avconflict.harness.settings import Inputs
-from avconflict.harness.variants import Fusion
-from avconflict.harness.writing import replacing
+from avconflict.harness.model.variants import Fusion
 from avconflict.models.family import Sense
-from avconflict.models.projected import ProjectedFamily
-from avconflict.training.examples import Sample, TrainingClip
+from avconflict.models.projector_family import ProjectorFamily
+
+from .examples import Sample, TrainingClip
 
 CLIPS_IN_MEMORY = 16
 
@@ -40,7 +41,7 @@ class Features:
 
 
 def cache_features(
-    family: ProjectedFamily, clips: Sequence[TrainingClip], fusion: Fusion, folder: Path, accelerator: Accelerator
+    family: ProjectorFamily, clips: Sequence[TrainingClip], fusion: Fusion, folder: Path, accelerator: Accelerator
 ) -> Features:
     """`folder` must be particular to the towers. The processes of one machine share the work."""
     files: dict[str, dict[str, Path]] = {}

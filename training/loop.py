@@ -11,17 +11,18 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast, gather_object
 from torch import Tensor
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.progress import progress_bar
-from avconflict.models.projected import ProjectedFamily
-from avconflict.training.alignment import align_projectors
-from avconflict.training.examples import TrainingClip
-from avconflict.training.features import Features
-from avconflict.training.loss import answer_logits, summed_loss
-from avconflict.training.recipe import Recipe
-from avconflict.training.resume import load_state, save_state, saved_step
-from avconflict.training.schedule import Schedule
-from avconflict.training.validation import validate
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.progress import progress_bar
+from avconflict.models.projector_family import ProjectorFamily
+
+from .alignment import align_projectors
+from .examples import TrainingClip
+from .features import Features
+from .loss import answer_logits, summed_loss
+from .recipe import Recipe
+from .resume import load_state, save_state, saved_step
+from .schedule import Schedule
+from .validation import validate
 
 WARMUP_SHARE = 0.05
 MAX_GRADIENT_NORM = 1.0
@@ -38,7 +39,7 @@ def learning_rate_factor(step: int, steps: int) -> float:
 class Trainer:
     """Trains the family's connector, and whichever of its other weights require gradients."""
 
-    family: ProjectedFamily
+    family: ProjectorFamily
     recipe: Recipe
     schedule: Schedule
     features: Features

@@ -6,25 +6,26 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from avconflict.harness.settings import Inputs, Prompting
+from avconflict.harness.data.prompting import Inputs, Prompting
 from avconflict.models.packing import pack
-from avconflict.models.projected import ProjectedFamily
-from avconflict.training.examples import Exchange
-from avconflict.training.features import Features
-from avconflict.training.schedule import Draw
+from avconflict.models.projector_family import ProjectorFamily
+
+from .examples import Exchange
+from .features import Features
+from .schedule import Draw
 
 
-def question_ids(family: ProjectedFamily, exchange: Exchange) -> list[int]:
+def question_ids(family: ProjectorFamily, exchange: Exchange) -> list[int]:
     """Worded as the suites word it."""
     prompt = Prompting().prompt(exchange.question, yes_no=exchange.is_yes_no)
     return family.question_ids(prompt.text, Inputs(), exchange.history)
 
 
-def answer_ids(family: ProjectedFamily, exchange: Exchange) -> list[int]:
+def answer_ids(family: ProjectorFamily, exchange: Exchange) -> list[int]:
     return [*family.tokenizer.encode(exchange.answer, add_special_tokens=False), family.end_tokens[0]]
 
 
-def answer_logits(family: ProjectedFamily, draws: Sequence[Draw], features: Features) -> list[tuple[Tensor, Tensor]]:
+def answer_logits(family: ProjectorFamily, draws: Sequence[Draw], features: Features) -> list[tuple[Tensor, Tensor]]:
     """For each question in turn, the logits that predict its answer, and the answer's ids."""
     clips, answers = [], []
     for sample, dropped in draws:

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.files import read_json_object, read_text, validate
-from avconflict.harness.variants import ADAPTER_CONFIG_FILE, Fusion
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.files import read_json_object, read_text, validate
+from avconflict.harness.model.variants import ADAPTER_CONFIG_FILE, Fusion
 
 RECIPES = Path(__file__).parent / "recipes"
 

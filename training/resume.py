@@ -7,8 +7,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.writing import replacing
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.writing import replacing
 
 STATE_FILE = "unfinished.state"
 

@@ -6,9 +6,10 @@ from functools import lru_cache
 from random import Random
 
 from avconflict.models.tokens import Modality
-from avconflict.training.examples import Sample, TrainingClip
-from avconflict.training.recipe import Recipe
-from avconflict.training.swapping import Swapper
+
+from .examples import Sample, TrainingClip
+from .recipe import Recipe
+from .swapping import Swapper
 
 Draw = tuple[Sample, Modality | None]
 """A sample, and the modality that it loses."""

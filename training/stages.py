@@ -9,26 +9,27 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 
-from avconflict.harness.checkpoints import Checkpoint, find_checkpoint
-from avconflict.harness.clip_files import MAX_BYTES, ClipFiles
-from avconflict.harness.devices import Placement, choose_dtype, core_count
-from avconflict.harness.errors import InputError
-from avconflict.harness.features_folder import using_features
-from avconflict.harness.files import digest
-from avconflict.harness.jobs import ENGINE_VERSION
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.files import digest
+from avconflict.harness.compute.devices import Placement, choose_dtype, core_count
+from avconflict.harness.compute.features_folder import using_features
+from avconflict.harness.compute.pool import Pool
+from avconflict.harness.compute.store import cache_folder, open_store
 from avconflict.harness.media.check import check_media
-from avconflict.harness.pool import Pool
-from avconflict.harness.store import cache_folder, open_store
-from avconflict.harness.variants import ADAPTER_CONFIG_FILE, TrainingRecord, clip_mark, read_record, write_record
+from avconflict.harness.media.clip_files import MAX_BYTES, ClipFiles
+from avconflict.harness.model.checkpoints import Checkpoint, find_checkpoint
+from avconflict.harness.model.jobs import ENGINE_VERSION
+from avconflict.harness.model.variants import ADAPTER_CONFIG_FILE, TrainingRecord, clip_mark, read_record, write_record
 from avconflict.models.loading import load_family
-from avconflict.models.projected import ProjectedFamily
-from avconflict.training import trainable
-from avconflict.training.examples import TrainingClip, read_clips
-from avconflict.training.features import cache_features
-from avconflict.training.loop import Trainer
-from avconflict.training.recipe import Recipe, load_recipe
-from avconflict.training.resume import STATE_FILE, saved_step
-from avconflict.training.schedule import Schedule, split_off_validation
+from avconflict.models.projector_family import ProjectorFamily
+
+from . import trainable
+from .examples import TrainingClip, read_clips
+from .features import cache_features
+from .loop import Trainer
+from .recipe import Recipe, load_recipe
+from .resume import STATE_FILE, saved_step
+from .schedule import Schedule, split_off_validation
 
 # The stage that makes a base model such as `mini`: projectors only, no adapter.
 PROJECTORS = "projectors"
@@ -77,7 +78,7 @@ def train(stage: Stage) -> TrainingRecord:
     precision = "no" if dtype == "float32" else "bf16"
     accelerator = Accelerator(cpu=not on_gpu, mixed_precision=precision, log_with="tensorboard", project_dir=stage.out)
     family = load_family(start.base, dtype, [str(accelerator.device)])
-    if not isinstance(family, ProjectedFamily):
+    if not isinstance(family, ProjectorFamily):
         raise InputError(f"{stage.model}: only mini and VideoLLaMA2 can be trained, not {start.base.family}")
     towers = [digests[path] for path in start.tower_files]
     versions = ENGINE_VERSION, version("torch"), version("transformers")

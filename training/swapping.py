@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from random import Random
 
-from avconflict.harness.data.wording import MATCHING_QUESTION, WORDINGS
-from avconflict.harness.errors import InputError
-from avconflict.harness.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK
-from avconflict.harness.reading import NO, YES
-from avconflict.training.examples import Exchange, Sample, TrainingClip
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK
+from avconflict.harness.data.reading import NO, YES
+from avconflict.harness.datatools.wording import MATCHING_QUESTION, WORDINGS
+
+from .examples import Exchange, Sample, TrainingClip
 
 
 class Swapper:

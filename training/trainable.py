@@ -8,15 +8,16 @@ from peft import LoraConfig
 from safetensors.torch import save
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.variants import CONNECTOR_FILE, Fusion
-from avconflict.harness.writing import replacing
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.writing import replacing
+from avconflict.harness.model.variants import CONNECTOR_FILE, Fusion
 from avconflict.models.adapters import WEIGHTS_FILE
-from avconflict.models.projected import ProjectedFamily
-from avconflict.training.recipe import Recipe
+from avconflict.models.projector_family import ProjectorFamily
+
+from .recipe import Recipe
 
 
-def start_connector(family: ProjectedFamily, fusion: Fusion) -> None:
+def start_connector(family: ProjectorFamily, fusion: Fusion) -> None:
     """A float32 copy of the connector in use, keeping its time embedding if the steps are the same."""
     previous = family.connector
     connector = family.copy_connector(previous, fusion).float().requires_grad_(True)
@@ -30,7 +31,7 @@ def start_connector(family: ProjectedFamily, fusion: Fusion) -> None:
     family.connector = connector
 
 
-def start_adapter(family: ProjectedFamily, recipe: Recipe, previous: Path | None, out: Path) -> Path:
+def start_adapter(family: ProjectorFamily, recipe: Recipe, previous: Path | None, out: Path) -> Path:
     """Goes on training the previous stage's adapter, or adds one. Returns the folder that it is known by."""
     if previous is None:
         config = LoraConfig(r=recipe.lora_rank, lora_alpha=recipe.lora_alpha, target_modules=recipe.lora_targets)
@@ -45,7 +46,7 @@ def start_adapter(family: ProjectedFamily, recipe: Recipe, previous: Path | None
     return previous or out
 
 
-def checkpoint_gradients(family: ProjectedFamily) -> None:
+def checkpoint_gradients(family: ProjectorFamily) -> None:
     family.stack.activation_checkpointing_enable(activation_checkpointing_kwargs={"use_reentrant": False})
     # Layers recompute only in training mode. Their children stay in evaluation mode, so no dropout starts.
     for layer in family.stack.modules():
@@ -53,11 +54,11 @@ def checkpoint_gradients(family: ProjectedFamily) -> None:
             layer.training = True
 
 
-def save_connector(family: ProjectedFamily, out: Path) -> None:
+def save_connector(family: ProjectorFamily, out: Path) -> None:
     _save(family.connector.state_dict(), out / CONNECTOR_FILE)
 
 
-def save_adapter(family: ProjectedFamily, adapter: Path, base: str, out: Path) -> None:
+def save_adapter(family: ProjectorFamily, adapter: Path, base: str, out: Path) -> None:
     """As peft saves one. The config comes last, since it is what marks the folder as a model."""
     _save(family.adapters.state(adapter), out / WEIGHTS_FILE)
     config = dataclasses.replace(family.adapters.config(adapter), base_model_name_or_path=base, inference_mode=True)

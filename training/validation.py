@@ -7,15 +7,16 @@ from statistics import fmean
 import torch
 from accelerate.utils import gather_object
 
-from avconflict.models.projected import ProjectedFamily
-from avconflict.training.examples import TrainingClip
-from avconflict.training.features import Features
-from avconflict.training.loss import answer_logits, summed_loss
-from avconflict.training.schedule import as_recorded
+from avconflict.models.projector_family import ProjectorFamily
+
+from .examples import TrainingClip
+from .features import Features
+from .loss import answer_logits, summed_loss
+from .schedule import as_recorded
 
 
 @torch.no_grad()
-def validate(family: ProjectedFamily, my_clips: Sequence[TrainingClip], features: Features) -> dict[str, float]:
+def validate(family: ProjectorFamily, my_clips: Sequence[TrainingClip], features: Features) -> dict[str, float]:
     """Over the clips of all processes. An answer is right if greedy decoding would give exactly it."""
     scores = []
     for clip in my_clips:

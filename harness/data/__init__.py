@@ -1,1 +1,1 @@
-"""Builds conflict benchmarks from labelled clips, and checks question files."""
+"""Questions, data sets, and the reading of tables and answers."""

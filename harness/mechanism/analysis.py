@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, model_validator
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.metrics import UNDEFINED, Estimate
-from avconflict.harness.resampling import chance_flips, interval, resample
-from avconflict.harness.settings import Strictness
+from ..base.errors import InputError
+from ..data.prompting import Strictness
+from ..stats.resampling import chance_flips, interval, resample
+from ..tasks.yes_no.metrics import UNDEFINED, Estimate
 
 DECIMALS = 4
 BY_WORD, BY_TOKEN = "snap_layer", "token_snap_layer"

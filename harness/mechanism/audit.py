@@ -9,13 +9,13 @@ from statistics import NormalDist
 
 import numpy as np
 
-from avconflict.harness.mechanism.analysis import Analysis, clip_mean, rounded
-from avconflict.harness.metrics import Estimate
-from avconflict.harness.paired import POWER
-from avconflict.harness.questions import Question
-from avconflict.harness.reading import YES
-from avconflict.harness.resampling import benjamini_hochberg, sign_flip_tails
-from avconflict.harness.tally import Floats
+from ..data.questions import Question
+from ..data.reading import YES
+from ..stats.paired import POWER
+from ..stats.resampling import benjamini_hochberg, sign_flip_tails
+from ..tasks.yes_no.metrics import Estimate
+from ..tasks.yes_no.tally import Floats
+from .analysis import Analysis, clip_mean, rounded
 
 HALLUCINATION, RESOLUTION, HELPFUL, BIAS = "hallucination", "conflict resolution", "helpful", "bias only"
 INCONCLUSIVE, NONE, NOT_MEASURED = "inconclusive", "none", "not measured"

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from avconflict.harness.items import Item
-from avconflict.harness.mechanism.analysis import Analysis, clip_mean, clip_ratio
-from avconflict.harness.mechanism.audit import Readings, Sample
-from avconflict.harness.metrics import Estimate, score_change
-from avconflict.harness.questions import Question
-from avconflict.harness.report.text import with_unit_interval
+from ..base.text import with_unit_interval
+from ..data.questions import Question
+from ..results.items import Item
+from ..tasks.yes_no.metrics import Estimate, score_change
+from .analysis import Analysis, clip_mean, clip_ratio
+from .audit import Readings, Sample
 
 TWINS = "twins"
 CHANGES = {"accuracy": "accuracy", "d_prime": "d'", "criterion": "criterion"}

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
-from avconflict.harness.baselines import stored_baseline
-from avconflict.harness.datasets import Dataset
-from avconflict.harness.errors import InputError
-from avconflict.harness.files import file_name
-from avconflict.harness.jobs import Work
-from avconflict.harness.mechanism.analysis import FULLER_BASELINE, Analysis
-from avconflict.harness.mechanism.prober import ProbeFailed, Prober
-from avconflict.harness.mechanism.study import NotApplicable, Study
-from avconflict.harness.options import Options
-from avconflict.harness.specs import ModelSpec
-from avconflict.harness.store import cache_folder, open_store
+from ..base.errors import InputError
+from ..base.files import file_name
+from ..compute.store import cache_folder, open_store
+from ..configuration import Options
+from ..data.datasets import Dataset
+from ..model.jobs import Work
+from ..model.specs import ModelSpec
+from ..results.baselines import stored_baseline
+from .analysis import FULLER_BASELINE, Analysis
+from .prober import ProbeFailed, Prober
+from .study import NotApplicable, Study
 
 
 @dataclass(frozen=True)

@@ -12,23 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from avconflict.harness.files import file_name
-from avconflict.harness.mechanism.analysis import BY_TOKEN, BY_WORD, Analysis
-from avconflict.harness.mechanism.audit import (
-    BIAS,
-    HALLUCINATION,
-    HELPFUL,
-    INCONCLUSIVE,
-    NONE,
-    RESOLUTION,
-    parse_head,
-    worded,
-)
-from avconflict.harness.mechanism.lens import snap_summary
-from avconflict.harness.metrics import Estimate
-from avconflict.harness.questions import ALL
-from avconflict.harness.report.text import plain
-from avconflict.harness.writing import replacing
+from ..base.files import file_name
+from ..base.text import escaped
+from ..base.writing import replacing
+from ..data.questions import ALL
+from ..tasks.yes_no.metrics import Estimate
+from .analysis import BY_TOKEN, BY_WORD, Analysis
+from .audit import BIAS, HALLUCINATION, HELPFUL, INCONCLUSIVE, NONE, RESOLUTION, parse_head, worded
+from .lens import snap_summary
 
 COLOURS = {
     HALLUCINATION: "#2166ac",
@@ -170,7 +161,7 @@ def write_plots(folder: Path, plots: Iterable[Plot]) -> None:
 
 def literal(text: str, limit: int = 48) -> str:
     """matplotlib reads a formula between dollar signs, and leaves a label that starts with _ out of a legend."""
-    text = plain(text)
+    text = escaped(text)
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
     return " " * text.startswith("_") + text.replace("$", r"\$")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from avconflict.harness.mechanism.analysis import BY_TOKEN, BY_WORD, Analysis, clip_mean, rounded
-from avconflict.harness.questions import ALL, Question
-from avconflict.harness.report.text import MISSING
+from ..base.text import MISSING
+from ..data.questions import ALL, Question
+from .analysis import BY_TOKEN, BY_WORD, Analysis, clip_mean, rounded
 
 CURVES = ("p_answer", "p_yes", "p_no")
 

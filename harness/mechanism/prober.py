@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from avconflict.harness.checkpoints import Checkpoint
-from avconflict.harness.decoders import Decoder
-from avconflict.harness.errors import InputError, first_few
-from avconflict.harness.files import digest
-from avconflict.harness.inference import Inference
-from avconflict.harness.jobs import Failure
-from avconflict.harness.mechanism.probes import PROBE_VERSION, Probe, ProbeJob, run_probe
-from avconflict.harness.progress import progress_bar
-from avconflict.harness.replicas import ReplicaDied
+from ..base.errors import InputError, first_few
+from ..base.files import digest
+from ..base.progress import progress_bar
+from ..compute.replicas import ReplicaDied
+from ..model.checkpoints import Checkpoint
+from ..model.decoders import Decoder
+from ..model.jobs import Failure
+from ..model.kinds import Inference
+from .probes import PROBE_VERSION, Probe, ProbeJob, run_probe
 
 
 class ProbeFailed(InputError):

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avconflict.harness.checkpoints import Checkpoint
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.devices import Placement
-from avconflict.harness.jobs import Work
-from avconflict.harness.settings import Inputs
+from ..compute.devices import Placement
+from ..data.prompting import Inputs
+from ..media.clip_files import ClipFiles
+from ..model.checkpoints import Checkpoint
+from ..model.jobs import Work
 
 # Part of every probe result's key. Raise it with any change to our code that can change one.
 PROBE_VERSION = 1

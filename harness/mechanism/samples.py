@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from avconflict.harness.files import digest
-from avconflict.harness.questions import Question
-from avconflict.harness.reading import NO, YES
+from ..base.files import digest
+from ..data.questions import Question
+from ..data.reading import NO, YES
 
 
 def by_clip(questions: Iterable[Question]) -> dict[str, list[Question]]:

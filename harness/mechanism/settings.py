@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from avconflict.harness.errors import InputError
+from ..base.errors import InputError
 
 ANALYSES = ("lens", "survival", "heads", "patching", "interventions")
 CHEAP_ANALYSES = ("lens", "survival")

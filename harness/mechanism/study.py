@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from avconflict.harness.datasets import DEMO, Dataset, load_dataset
-from avconflict.harness.decoders import Decoder
-from avconflict.harness.errors import InputError
-from avconflict.harness.files import digest
-from avconflict.harness.interventions import Kind, SavedIntervention, write_intervention
-from avconflict.harness.mechanism import samples
-from avconflict.harness.mechanism.analysis import Analysis
-from avconflict.harness.mechanism.audit import Head, HeadEffect, Sample, add_heads, parse_head, screen_scores
-from avconflict.harness.mechanism.causal import add_interventions, add_patching
-from avconflict.harness.mechanism.lens import add_lens, add_survival
-from avconflict.harness.mechanism.prober import Prober
-from avconflict.harness.mechanism.probes import Probe, ProbedClip, decode_array, encode_array
-from avconflict.harness.mechanism.settings import DEFAULT_SCREEN, ProbeSettings
-from avconflict.harness.questions import ALL, YES_NO, Question
-from avconflict.harness.settings import Inputs, Prompting
-from avconflict.harness.specs import ModelSpec, parse_model
-from avconflict.harness.store import cache_folder, open_store
-from avconflict.harness.variants import clip_mark
+from ..base.errors import InputError
+from ..base.files import digest
+from ..compute.store import cache_folder, open_store
+from ..data.datasets import DEMO, Dataset, load_dataset
+from ..data.prompting import Inputs, Prompting
+from ..data.questions import ALL, YES_NO, Question
+from ..model.decoders import Decoder
+from ..model.interventions import Kind, SavedIntervention, write_intervention
+from ..model.specs import ModelSpec, parse_model
+from ..model.variants import clip_mark
+from . import samples
+from .analysis import Analysis
+from .audit import Head, HeadEffect, Sample, add_heads, parse_head, screen_scores
+from .causal import add_interventions, add_patching
+from .lens import add_lens, add_survival
+from .prober import Prober
+from .probes import Probe, ProbedClip, decode_array, encode_array
+from .settings import DEFAULT_SCREEN, ProbeSettings
 
 PATCHED_HEADS = 8
 # Patching runs about twice per layer for each pair, so it takes one pair for this many questions of the sample.

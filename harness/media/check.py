@@ -5,15 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.devices import Placement
-from avconflict.harness.errors import InputError
-from avconflict.harness.files import digest
-from avconflict.harness.jobs import ENGINE_VERSION
-from avconflict.harness.pool import Pool
-from avconflict.harness.progress import progress_bar
-from avconflict.harness.replicas import MEDIA_SECONDS, ReplicaDied, time_limit
-from avconflict.harness.store import Store
+from ..base.errors import InputError
+from ..base.files import digest
+from ..base.progress import progress_bar
+from ..compute.devices import Placement
+from ..compute.pool import Pool
+from ..compute.replicas import MEDIA_SECONDS, ReplicaDied, time_limit
+from ..compute.store import Store
+from ..model.jobs import ENGINE_VERSION
+from .clip_files import ClipFiles
 
 CLIPS_PER_TASK = 32
 # Raise it when the check finds something new.
@@ -79,8 +79,8 @@ def _probe_all(clips: list[ClipFiles], pool: Pool) -> Iterable[tuple[ClipFiles, 
 
 
 def _probe_in_replica(clips: list[ClipFiles], placement: Placement) -> list[CheckedClip | str]:
-    from avconflict.harness.media.helpers import decoding_for
-    from avconflict.harness.media.probe import probe_clip
+    from .helpers import decoding_for
+    from .inspection import probe_clip
 
     decoding = decoding_for(placement)
 

@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.errors import InputError
-from avconflict.harness.media.copies import write_copy
-from avconflict.harness.media.decode import read_frames, read_frames_with_decord, read_sound
-from avconflict.harness.media.helpers import Decoding, in_this_process
-from avconflict.harness.media.probe import AudioTrack, MediaError, VideoTrack, probe_clip
-from avconflict.harness.media.sound import SAMPLE_RATE
-from avconflict.harness.replicas import MEDIA_SECONDS, scratch_folder, time_limit
-from avconflict.harness.settings import Inputs
+from ..base.errors import InputError
+from ..compute.replicas import MEDIA_SECONDS, scratch_folder, time_limit
+from ..data.prompting import Inputs
+from .clip_files import ClipFiles
+from .copies import write_copy
+from .decode import read_frames, read_frames_with_decord, read_sound
+from .helpers import Decoding, in_this_process
+from .inspection import AudioTrack, MediaError, VideoTrack, probe_clip
+from .sound import SAMPLE_RATE
 
 __all__ = ["SAMPLE_RATE", "Clip", "Size", "even_picks", "open_clip"]
 

@@ -9,8 +9,8 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-from avconflict.harness.clip_files import MAX_BYTES
-from avconflict.harness.errors import InputError
+from ..base.errors import InputError
+from .clip_files import MAX_BYTES
 
 MAX_SECONDS = 3600
 MAX_PIXELS = 8192 * 4320

@@ -9,11 +9,11 @@ import numpy as np
 from av.container import OutputContainer
 from numpy.typing import NDArray
 
-from avconflict.harness.media.container import open_media, video_stream
-from avconflict.harness.media.decode import each_frame
-from avconflict.harness.media.hdr import BT709
-from avconflict.harness.media.sound import SAMPLE_RATE
-from avconflict.harness.media.tracks import AudioTrack, VideoTrack
+from .container import open_media, video_stream
+from .decode import each_frame
+from .hdr import BT709
+from .sound import SAMPLE_RATE
+from .tracks import AudioTrack, VideoTrack
 
 # Both MP4 and Matroska hold it, and old versions of FFmpeg read it.
 LOSSLESS = "alac"

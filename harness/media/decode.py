@@ -14,11 +14,11 @@ from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.media.container import MediaError, filled, intact, open_media, video_stream
-from avconflict.harness.media.hdr import tone_mapped
-from avconflict.harness.media.sound import decode_sound
-from avconflict.harness.media.tracks import AudioTrack, VideoTrack
+from ..base.errors import InputError
+from .container import MediaError, filled, intact, open_media, video_stream
+from .hdr import tone_mapped
+from .sound import decode_sound
+from .tracks import AudioTrack, VideoTrack
 
 # The fast conversion to RGB is a few levels too dark, which tone mapping would enlarge.
 EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT

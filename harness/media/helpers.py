@@ -11,9 +11,9 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from avconflict.harness.devices import Placement
-from avconflict.harness.media.container import MediaError
-from avconflict.harness.replicas import Replica, ReplicaDied, scratch_folder
+from ..compute.devices import Placement
+from ..compute.replicas import Replica, ReplicaDied, scratch_folder
+from .container import MediaError
 
 MAX_HELPERS = 16
 

@@ -9,7 +9,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from avconflict.harness.media.container import MAX_SECONDS, MediaError, filled, intact, open_media
+from .container import MAX_SECONDS, MediaError, filled, intact, open_media
 
 SAMPLE_RATE = 16_000
 QUIETEST_PEAK = 32  # -60 dB of full scale

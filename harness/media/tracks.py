@@ -11,17 +11,9 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from avconflict.harness.media.container import MediaError
-from avconflict.harness.media.hdr import HLG, PQ, Hdr
-from avconflict.harness.media.sound import (
-    QUIETEST,
-    SHORTEST_GAP,
-    Mend,
-    channels_of,
-    decode_sound,
-    first_audible,
-    restore,
-)
+from .container import MediaError
+from .hdr import HLG, PQ, Hdr
+from .sound import QUIETEST, SHORTEST_GAP, Mend, channels_of, decode_sound, first_audible, restore
 
 SPOT_SECONDS = 1
 # The first packet after a jump may lack what it overlaps with.

@@ -6,17 +6,17 @@ from typing import Any, TypeVar
 
 import pytest
 
-from avconflict.harness.checkpoints import BUILT_IN, PACKAGE_FOLDER
-from avconflict.harness.datasets import DEMO, Dataset, load_dataset
-from avconflict.harness.declarations import ini_key
-from avconflict.harness.decoders import parse_sweep
-from avconflict.harness.errors import InputError
-from avconflict.harness.external import Serving, parse_judge
-from avconflict.harness.mechanism.settings import DEFAULT_SCREEN, ProbeSettings
-from avconflict.harness.options import Options
-from avconflict.harness.own_reader import OwnReader
-from avconflict.harness.settings import Inputs, Marking, Prompting, Strictness
-from avconflict.harness.specs import parse_model, split_name
+from ..base.errors import InputError
+from ..base.options import ini_key
+from ..configuration import Options
+from ..data.datasets import DEMO, Dataset, load_dataset
+from ..data.own_reader import OwnReader
+from ..data.prompting import Inputs, Marking, Prompting, Strictness
+from ..mechanism.settings import DEFAULT_SCREEN, ProbeSettings
+from ..model.checkpoints import BUILT_IN, PACKAGE_FOLDER
+from ..model.decoders import parse_sweep
+from ..model.external import Serving, parse_judge
+from ..model.specs import parse_model, split_name
 
 Number = TypeVar("Number", int, float)
 

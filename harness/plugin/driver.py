@@ -5,19 +5,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from avconflict.harness.baselines import Verdict, judge
-from avconflict.harness.decoders import parse_decoder
-from avconflict.harness.evaluation import Need, evaluate
-from avconflict.harness.jobs import Work
-from avconflict.harness.mechanism.evaluation import AnalysisNeed, analyse
-from avconflict.harness.mechanism.prober import ProbeFailed
-from avconflict.harness.mechanism.settings import ANALYSES
-from avconflict.harness.mechanism.study import NotApplicable
-from avconflict.harness.options import Options
-from avconflict.harness.plugin.cases import PlannedTest
-from avconflict.harness.plugin.results import Judged
-from avconflict.harness.questions import Kind, run_name
-from avconflict.harness.result_files import Result
+from ..configuration import Options
+from ..data.questions import Kind, run_name
+from ..evaluation import Need, evaluate
+from ..mechanism.evaluation import AnalysisNeed, analyse
+from ..mechanism.prober import ProbeFailed
+from ..mechanism.settings import ANALYSES
+from ..mechanism.study import NotApplicable
+from ..model.decoders import parse_decoder
+from ..model.jobs import Work
+from ..results.baselines import Verdict, judge
+from ..results.files import Result
+from .planning import PlannedTest
+from .results import Judged
 
 
 class Driver:

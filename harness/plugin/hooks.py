@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from avconflict.harness.declarations import REPEATABLE, SWITCHES, VALUES, ini_key
+from ..base.options import REPEATABLE, SWITCHES, VALUES, ini_key
 
 if TYPE_CHECKING:
-    from avconflict.harness.comparison import Change
-    from avconflict.harness.mechanism.analysis import Analysis, Drift
-    from avconflict.harness.plugin.cases import Case
-    from avconflict.harness.plugin.results import SliceResult
-    from avconflict.harness.plugin.session import Session
-    from avconflict.harness.runs import Run
+    from ..mechanism.analysis import Analysis, Drift
+    from ..results.result import Run
+    from ..results.verdict import Change
+    from .planning import Case
+    from .results import SliceResult
+    from .session import Session
 
 NUMBERS = ("N", "POINTS", "SECONDS")
 SESSION = pytest.StashKey["Session"]()
@@ -28,7 +28,7 @@ SHARED_FOLDER = pytest.StashKey[Path]()
 
 def _session(config: pytest.Config) -> Session:
     if SESSION not in config.stash:
-        from avconflict.harness.plugin.session import Session
+        from .session import Session
 
         config.stash[SESSION] = Session(config)
     return config.stash[SESSION]
@@ -136,7 +136,7 @@ def av_run(av_case: Case, pytestconfig: pytest.Config) -> Run | None:
 @pytest.fixture
 def av_slice(av_case: Case, pytestconfig: pytest.Config) -> SliceResult:
     """One slice of a run: its items, and each metric with its interval."""
-    from avconflict.harness.plugin.results import slice_result
+    from .results import slice_result
 
     run = _session(pytestconfig).judged(av_case).run
     assert run is not None, "av_slice cannot be used together with av_analysis"

@@ -7,18 +7,18 @@ from typing import Any
 import pytest
 from _pytest.junitxml import xml_key
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.jobs import Work
-from avconflict.harness.options import Options
-from avconflict.harness.plugin.results import Judged
-from avconflict.harness.report.browser import Sources
-from avconflict.harness.report.content import Report, Session, sections
-from avconflict.harness.report.outputs import Outputs, baseline_files, dataset_files
-from avconflict.harness.report.summary import section_summary, work_line
-from avconflict.harness.report.text import plain
-from avconflict.harness.result_files import write_results
-from avconflict.harness.specs import PREDICTIONS
-from avconflict.harness.writing import followed
+from ..base.errors import InputError
+from ..base.text import escaped
+from ..base.writing import followed
+from ..configuration import Options
+from ..model.jobs import Work
+from ..model.specs import PREDICTIONS
+from ..report.browser import Sources
+from ..report.content import Report, Session, sections
+from ..report.outputs import Outputs, baseline_files, dataset_files
+from ..report.summary import section_summary, work_line
+from ..results.files import write_results
+from .results import Judged
 
 
 def check_outputs(options: Options, tested: Collection[str]) -> None:
@@ -77,12 +77,12 @@ class Reporter:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for section in self._sections:
-            terminalreporter.section(f"avconflict: {plain(section.dataset)}")
+            terminalreporter.section(f"avconflict: {escaped(section.dataset)}")
             terminalreporter.write_line(f"\n{section_summary(section)}\n")
         if self._work.answered or self._work.cached:
             terminalreporter.write_line(work_line(self._work))
         for line in self._closing_lines:
-            terminalreporter.write_line(plain(line))
+            terminalreporter.write_line(escaped(line))
 
     def _properties(self) -> Iterator[tuple[str, float]]:
         """For the test suite's element: xunit2, the default family, allows none on a test case."""
@@ -90,4 +90,4 @@ class Reporter:
             for name, estimates in run.metrics.items():
                 for metric, estimate in estimates.items():
                     if estimate.value is not None:
-                        yield plain("/".join([*run.key, name, metric])), estimate.value
+                        yield escaped("/".join([*run.key, name, metric])), estimate.value

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from avconflict.harness.baselines import Verdict
-from avconflict.harness.items import Item
-from avconflict.harness.mechanism.analysis import Analysis
-from avconflict.harness.metrics import Estimate
-from avconflict.harness.runs import Run
+from ..mechanism.analysis import Analysis
+from ..results.baselines import Verdict
+from ..results.items import Item
+from ..results.result import Run
+from ..tasks.yes_no.metrics import Estimate
 
 
 class Judged(BaseModel):

@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.files import digest
-from avconflict.harness.options import Options
-from avconflict.harness.plugin import cases
-from avconflict.harness.plugin.cases import Case, PlannedTest
-from avconflict.harness.plugin.configuration import read_options
-from avconflict.harness.plugin.results import Judged
-from avconflict.harness.report.text import plain_lines
-from avconflict.harness.writing import write_text
+from ..base.errors import InputError
+from ..base.files import digest
+from ..base.text import escaped_lines
+from ..base.writing import write_text
+from ..configuration import Options
+from . import planning as cases
+from .configuration import read_options
+from .planning import Case, PlannedTest
+from .results import Judged
 
 PLAN_FILE = "plan.json"
 
@@ -61,8 +61,8 @@ class Session:
         self.plan = Plan.model_validate_json((folder / PLAN_FILE).read_bytes())
 
     def fill(self) -> None:
-        from avconflict.harness.plugin.driver import Driver
-        from avconflict.harness.plugin.reporting import Reporter, check_outputs
+        from .driver import Driver
+        from .reporting import Reporter, check_outputs
 
         try:
             if self.plan.error:
@@ -77,7 +77,7 @@ class Session:
                 if self.shared_folder:
                     write_text(self.shared_folder / digest(judged.key), judged.model_dump_json())
         except InputError as error:
-            raise pytest.UsageError(plain_lines(str(error))) from None
+            raise pytest.UsageError(escaped_lines(str(error))) from None
         self._config.pluginmanager.register(reporter)
 
     def judged(self, case: Case) -> Judged:
@@ -94,8 +94,8 @@ class Session:
             return
         judged = self.judged(case)
         if judged.skipped:
-            pytest.skip(plain_lines(judged.skipped))
+            pytest.skip(escaped_lines(judged.skipped))
         if item.nodeid in judged.blocked[1:]:
             pytest.skip(f"cannot be judged; see {judged.blocked[0]}")
         if item.nodeid in judged.blocked:
-            pytest.fail(plain_lines(str(judged.verdict.problem)), pytrace=False)
+            pytest.fail(escaped_lines(str(judged.verdict.problem)), pytrace=False)

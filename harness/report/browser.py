@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from avconflict.harness.baselines import stored_baseline
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.items import Item
-from avconflict.harness.open_answers.metrics import METRICS
-from avconflict.harness.questions import CAPTIONS, YES_NO, Kind
-from avconflict.harness.report.content import Report
-from avconflict.harness.report.frames import frame_strips
-from avconflict.harness.report.tables import label_with_kind
-from avconflict.harness.report.text import plain, plain_lines
-from avconflict.harness.runs import Run
+from ..base.text import escaped, escaped_lines
+from ..data.questions import CAPTIONS, YES_NO, Kind
+from ..media.clip_files import ClipFiles
+from ..results.baselines import stored_baseline
+from ..results.items import Item
+from ..results.result import Run
+from ..tasks.open_answers.metrics import METRICS
+from ..tasks.yes_no.tables import label_with_kind
+from .content import Report
+from .frames import frame_strips
 
 PAGE_SIZE = 20
 FLAGS = ("flipped", "changed", "wrong", "unparsed", "unanswered", "right", "broken", "fixed")
@@ -68,7 +68,7 @@ def browser_data(report: Report, sources: Sources, page: Path) -> dict[str, Any]
 
     @cache
     def text(value: str) -> int:
-        return texts.setdefault(plain_lines(value), len(texts))
+        return texts.setdefault(escaped_lines(value), len(texts))
 
     questions = []
     for replies in listed:
@@ -80,7 +80,9 @@ def browser_data(report: Report, sources: Sources, page: Path) -> dict[str, Any]
     return {
         "flags": FLAGS,
         "pageSize": PAGE_SIZE,
-        "runs": [{"name": label_with_kind(run), "dataset": plain(run.dataset), "kind": run.kind} for run, _ in judged],
+        "runs": [
+            {"name": label_with_kind(run), "dataset": escaped(run.dataset), "kind": run.kind} for run, _ in judged
+        ],
         "questions": questions,
         "texts": list(texts),
         "clips": _clips(list(clips), sources, page),
@@ -157,7 +159,7 @@ def _clips(clips: Sequence[tuple[str, str]], sources: Sources, page: Path) -> li
         tracks = {"picture": files.picture, "sound": files.sound}
         return {"frames": strip} | {name: _link(path, page) for name, path in tracks.items() if path}
 
-    return [{"name": plain(video)} | describe(files) for (_, video), files in zip(clips, at_hand, strict=True)]
+    return [{"name": escaped(video)} | describe(files) for (_, video), files in zip(clips, at_hand, strict=True)]
 
 
 def _link(path: Path, page: Path) -> str:

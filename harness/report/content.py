@@ -5,29 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from avconflict.harness.baselines import Verdict
-from avconflict.harness.comparison import Comparison
-from avconflict.harness.decoder_effects import DecoderEffect, decoder_effects
-from avconflict.harness.mechanism.analysis import Analysis
-from avconflict.harness.plugin.results import Judged
-from avconflict.harness.questions import YES_NO
-from avconflict.harness.report.decoding import dominance_table, effects_table
-from avconflict.harness.report.findings import findings
-from avconflict.harness.report.mechanism import mechanism_tables
-from avconflict.harness.report.open_answers import open_findings, open_tables
-from avconflict.harness.report.published import published_tables
-from avconflict.harness.report.tables import (
-    Table,
-    answers_table,
-    cmm_table,
-    conditions_table,
-    gate_table,
-    label,
-    tasks_table,
-)
-from avconflict.harness.report.text import plain
-from avconflict.harness.report.verdicts import Outcome, Status, outcome_of
-from avconflict.harness.runs import Run
+from ..base.text import escaped
+from ..data.questions import YES_NO
+from ..mechanism.analysis import Analysis
+from ..plugin.results import Judged
+from ..results.baselines import Verdict
+from ..results.result import Run
+from ..results.verdict import Comparison
+from ..tasks.yes_no.decoder_effects import DecoderEffect, decoder_effects
+from ..tasks.yes_no.findings import findings
+from ..tasks.yes_no.tables import Table, answers_table, cmm_table, conditions_table, gate_table, label, tasks_table
+from .decoding import dominance_table, effects_table
+from .mechanism import mechanism_tables
+from .open_answers import open_findings, open_tables
+from .published import published_tables
+from .verdicts import Outcome, Status, outcome_of
 
 TITLES: dict[Status, str] = {
     "failed": "Failed",
@@ -80,7 +72,7 @@ class Section:
         found = [*findings(self.yes_no_runs), *open_findings([run for run in self.runs if run.kind != YES_NO])]
         if len({run.provenance.get("questions") for run in self.runs}) > 1:
             found.insert(0, "These runs are for different questions under one name, and cannot be compared.")
-        return found + [plain(f"{own.title}: {note}.") for own in self.analyses for note in own.notes]
+        return found + [escaped(f"{own.title}: {note}.") for own in self.analyses for note in own.notes]
 
     @cached_property
     def outcomes(self) -> list[Outcome]:

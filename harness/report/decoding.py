@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from avconflict.harness.decoder_effects import DecoderEffect
-from avconflict.harness.mechanism.causal import verdict
-from avconflict.harness.questions import ALL, CONDITIONS
-from avconflict.harness.report.tables import Table
-from avconflict.harness.report.text import percent, plain, with_interval, with_unit_interval
+from ..base.text import escaped, percent, with_interval, with_unit_interval
+from ..data.questions import ALL, CONDITIONS
+from ..mechanism.causal import verdict
+from ..tasks.yes_no.decoder_effects import DecoderEffect
+from ..tasks.yes_no.tables import Table
 
 
 def effects_table(effects: Sequence[DecoderEffect]) -> Table:
@@ -32,7 +32,7 @@ def dominance_table(effects: Sequence[DecoderEffect]) -> Table:
     measured = {(e.model, e.slice): e.dominance for e in effects if e.dominance and e.slice in (ALL, *CONDITIONS)}
     modalities = ["language", "video", "audio"]
     rows = [
-        [plain(f"{model}, {name}"), *(percent(own.get(m)) for m in modalities)]
+        [escaped(f"{model}, {name}"), *(percent(own.get(m)) for m in modalities)]
         for (model, name), own in measured.items()
     ]
     return Table("Dominance at the first token: shares of attention per token", ["Model and slice", *modalities], rows)
@@ -45,4 +45,4 @@ def widest(effects: Sequence[DecoderEffect]) -> list[DecoderEffect]:
 
 def effect_name(effect: DecoderEffect) -> str:
     marks = effect.decoder + ("" if effect.hears else ", cannot hear")
-    return plain(f"{effect.model} ({marks})" + ("" if effect.slice == ALL else f", {effect.slice}"))
+    return escaped(f"{effect.model} ({marks})" + ("" if effect.slice == ALL else f", {effect.slice}"))

@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.devices import Placement, place_replicas
-from avconflict.harness.pool import Pool
-from avconflict.harness.replicas import ReplicaDied, time_limit
+from ..compute.devices import Placement, place_replicas
+from ..compute.pool import Pool
+from ..compute.replicas import ReplicaDied, time_limit
+from ..media.clip_files import ClipFiles
 
 MAX_CLIPS = 240
 TOTAL_SECONDS = 30
@@ -40,8 +40,8 @@ def frame_strips(paths: Sequence[Path]) -> dict[Path, str | None]:
 def _strip(task: Task, placement: Placement) -> str | None:
     from PIL import Image
 
-    from avconflict.harness.media.clip import Clip
-    from avconflict.harness.media.probe import MediaError
+    from ..media.clip import Clip
+    from ..media.inspection import MediaError
 
     path, deadline = task
     try:

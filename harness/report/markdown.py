@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from avconflict.harness.errors import first_few
-from avconflict.harness.report.content import Report
-from avconflict.harness.report.tables import Table
-from avconflict.harness.report.text import plain, plain_lines
+from ..base.errors import first_few
+from ..base.text import escaped, escaped_lines
+from ..tasks.yes_no.tables import Table
+from .content import Report
 
 FAILURES_SHOWN = 5
 # Markup anywhere, what GitHub would link, and what would open a list.
@@ -56,9 +56,9 @@ def _row(cells: Sequence[str]) -> str:
 
 
 def _text(text: str) -> str:
-    return SPECIAL.sub(r"\\\g<0>", plain(text).strip())
+    return SPECIAL.sub(r"\\\g<0>", escaped(text).strip())
 
 
 def _verbatim(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{plain_lines(text)}\n{fence}"
+    return f"{fence}text\n{escaped_lines(text)}\n{fence}"

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from avconflict.harness.mechanism.analysis import BY_TOKEN, BY_WORD, Analysis
-from avconflict.harness.mechanism.audit import NONE, NOT_MEASURED, worded
-from avconflict.harness.mechanism.causal import CHANGES, TWINS, verdict
-from avconflict.harness.mechanism.lens import snap_summary
-from avconflict.harness.metrics import UNDEFINED, Estimate
-from avconflict.harness.questions import ALL
-from avconflict.harness.report.tables import Table, label
-from avconflict.harness.report.text import MISSING, plain, with_unit_interval
+from ..base.text import MISSING, escaped, with_unit_interval
+from ..data.questions import ALL
+from ..mechanism.analysis import BY_TOKEN, BY_WORD, Analysis
+from ..mechanism.audit import NONE, NOT_MEASURED, worded
+from ..mechanism.causal import CHANGES, TWINS, verdict
+from ..mechanism.lens import snap_summary
+from ..tasks.yes_no.metrics import UNDEFINED, Estimate
+from ..tasks.yes_no.tables import Table, label
 
 HEADS_SHOWN = 12
 LAYERS_SHOWN = 6
@@ -103,7 +103,7 @@ def _interventions_table(trials: Analysis) -> Table:
     rows = []
     for name in sorted(trials.metrics, key=lambda name: list(trials.metrics).index(name.removesuffix(" (random)"))):
         changes = {metric: trials.metrics[name][f"{metric}_change"] for metric in CHANGES}
-        rows.append([plain(name), *map(with_unit_interval, changes.values()), verdict(changes)])
+        rows.append([escaped(name), *map(with_unit_interval, changes.values()), verdict(changes)])
     layers = trials.provenance["probe"]["layers"]
     title = (
         f"Interventions on {label(trials)} in layers {layers}: changes on {len(trials.items)} held-out questions.\n"

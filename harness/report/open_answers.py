@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from avconflict.harness.baselines import Verdict
-from avconflict.harness.comparison import Comparison
-from avconflict.harness.open_answers.matching import mentions
-from avconflict.harness.open_answers.metrics import METRICS, OPENING_WORDS, commonest_opening
-from avconflict.harness.questions import ALL, CAPTIONS, QA, Kind
-from avconflict.harness.report.tables import Table, label
-from avconflict.harness.report.text import MISSING, percent, plain, quoted, with_interval, with_unit_interval
-from avconflict.harness.runs import Run
+from ..base.text import MISSING, escaped, percent, quoted, with_interval, with_unit_interval
+from ..data.questions import ALL, CAPTIONS, QA, Kind
+from ..results.baselines import Verdict
+from ..results.result import Run
+from ..results.verdict import Comparison
+from ..tasks.open_answers.metrics import METRICS, OPENING_WORDS, commonest_opening
+from ..tasks.open_answers.qa import mentions
+from ..tasks.yes_no.tables import Table, label
 
 TITLES = {
     CAPTIONS: "Captions (CIDEr-D and METEOR times 100, with 95% intervals)",
@@ -28,10 +28,10 @@ def open_tables(judged: Sequence[tuple[Run, Verdict]]) -> list[Table]:
 
 def open_findings(runs: Sequence[Run]) -> Iterator[str]:
     for judge in dict.fromkeys(run.provenance["judge"] for run in runs if "judge" in run.provenance):
-        yield f"The judge's figures are model-labelled ({plain(judge)})."
+        yield f"The judge's figures are model-labelled ({escaped(judge)})."
     for run in runs:
         own = _openings(run) if run.kind == CAPTIONS else _wordy_answers(run)
-        yield from (f"{label(run)}, {run.kind}: {plain(note)}." for note in [*own, *_cut_short(run), *run.notes])
+        yield from (f"{label(run)}, {run.kind}: {escaped(note)}." for note in [*own, *_cut_short(run), *run.notes])
 
 
 def _scores_table(kind: Kind, runs: Sequence[Run]) -> Table:
@@ -42,7 +42,7 @@ def _scores_table(kind: Kind, runs: Sequence[Run]) -> Table:
         return with_unit_interval(estimate, ".2f") if estimate and METRICS[name].top != 1 else with_interval(estimate)
 
     rows = [
-        [label(run), plain(slice_name), f"{len(items):,}", *(cell(run, slice_name, name) for name in names)]
+        [label(run), escaped(slice_name), f"{len(items):,}", *(cell(run, slice_name, name) for name in names)]
         for run in runs
         for slice_name, items in run.slices.items()
     ]
@@ -58,7 +58,7 @@ def _changes_table(kind: Kind, gated: Sequence[tuple[Run, Comparison]]) -> Table
             changes = {change.metric: change for change in comparison.changes if change.slice == slice_name}
             if any(change.change for change in changes.values()):
                 cells = [changes[name].with_interval if name in changes else MISSING for name in names]
-                rows.append([label(run), plain(slice_name), *cells])
+                rows.append([label(run), escaped(slice_name), *cells])
     title = f"{TITLES[kind].partition(' (')[0]} against the baseline"
     return Table(title, ["Model", "Slice", *(METRICS[name].heading for name in names)], rows)
 

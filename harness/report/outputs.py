@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from avconflict.harness.datasets import Dataset
-from avconflict.harness.errors import InputError
-from avconflict.harness.files import file_name
-from avconflict.harness.report.browser import Sources
-from avconflict.harness.report.content import Report
-from avconflict.harness.report.markdown import markdown
-from avconflict.harness.report.table_files import write_tables
-from avconflict.harness.writing import check_writable, followed, write_text
+from ..base.errors import InputError
+from ..base.files import file_name
+from ..base.writing import check_writable, followed, write_text
+from ..data.datasets import Dataset
+from .browser import Sources
+from .content import Report
+from .markdown import markdown
+from .table_files import write_tables
 
 TABLES = "tables"
 
@@ -51,15 +51,15 @@ class Outputs:
             write_text(followed(self.markdown), markdown(report))
             yield self.markdown
         if self.artifacts:
-            from avconflict.harness.mechanism.figures import write_plots
-            from avconflict.harness.report.plots import all_plots
+            from ..mechanism.figures import write_plots
+            from ..tasks.yes_no.plots import all_plots
 
             for section in report.sections:
                 write_tables(self.artifacts / file_name(section.dataset) / TABLES, section)
                 write_plots(self.artifacts / file_name(section.dataset), all_plots(section))
             yield self.artifacts
         if self.html:
-            from avconflict.harness.report.web_page import web_page
+            from .web_page import web_page
 
             write_text(followed(self.html), web_page(report, sources, self.html))
             yield self.html

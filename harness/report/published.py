@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from avconflict.harness.checkpoints import PACKAGE_FOLDER
-from avconflict.harness.files import read_json_object, read_versioned, validate
-from avconflict.harness.questions import ALL, QA, Kind
-from avconflict.harness.report.tables import Table, label
-from avconflict.harness.report.text import MISSING, with_interval, with_unit_interval
-from avconflict.harness.runs import Run
+from ..base.files import read_json_object, read_versioned, validate
+from ..base.text import MISSING, with_interval, with_unit_interval
+from ..data.questions import ALL, QA, Kind
+from ..model.checkpoints import PACKAGE_FOLDER
+from ..results.result import Run
+from ..tasks.yes_no.tables import Table, label
 
 SCHEMA = 1
 FOLDER = PACKAGE_FOLDER / "baselines" / "published"

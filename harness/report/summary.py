@@ -4,12 +4,12 @@ import shutil
 import textwrap
 from collections.abc import Iterable
 
-from avconflict.harness.diff import Diff
-from avconflict.harness.jobs import Work
-from avconflict.harness.report.content import Section, judged_tables
-from avconflict.harness.report.text import plain
-from avconflict.harness.report.verdicts import outcome
-from avconflict.harness.runs import Run
+from ..base.text import escaped
+from ..diff import Diff
+from ..model.jobs import Work
+from ..results.result import Run
+from .content import Section, judged_tables
+from .verdicts import outcome
 
 
 def section_summary(section: Section) -> str:
@@ -25,11 +25,11 @@ def diff_summary(diff: Diff) -> str:
     for run, verdict in diff.judged:
         judged = outcome(run, verdict)
         if verdict.comparison and isinstance(run, Run):
-            blocks += [f"== {plain(run.title)}", *judged.details]
+            blocks += [f"== {escaped(run.title)}", *judged.details]
             blocks += [str(table) for table in judged_tables([(run, verdict)]) if table.rows]
         if not verdict.problem:
             blocks.append(str(judged))
-    blocks += [f"Not compared, since only the old results have it: {plain(run.title)}" for run in diff.only_old]
+    blocks += [f"Not compared, since only the old results have it: {escaped(run.title)}" for run in diff.only_old]
     return "\n\n".join(blocks)
 
 

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from avconflict.harness.report.content import Section
-from avconflict.harness.report.tables import BY_FIRST_WORD, Table
-from avconflict.harness.report.text import MISSING, plain
-from avconflict.harness.result_files import Result
-from avconflict.harness.writing import write_text
+from ..base.text import MISSING, escaped
+from ..base.writing import write_text
+from ..results.files import Result
+from ..tasks.yes_no.tables import BY_FIRST_WORD, Table
+from .content import Section
 
 Value = str | float | None
 
@@ -47,7 +47,7 @@ def latex(table: Table) -> str:
     """For the booktabs package."""
 
     def row(cells: Sequence[str]) -> str:
-        text = " & ".join(plain(cell).translate(LATEX) for cell in cells)
+        text = " & ".join(escaped(cell).translate(LATEX) for cell in cells)
         # These would be read as options of the command that ends the row above.
         return "{}" * text.lstrip().startswith(("[", "*")) + text + r" \\"
 
@@ -55,7 +55,7 @@ def latex(table: Table) -> str:
     lines = [
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{{plain(caption[:1].upper() + caption[1:]).translate(LATEX)}}}",
+        rf"\caption{{{escaped(caption[:1].upper() + caption[1:]).translate(LATEX)}}}",
         rf"\begin{{tabular}}{{l{'r' * (len(table.headers) - 1)}}}",
         r"\toprule",
         row(table.headers),
@@ -125,4 +125,4 @@ def _csv(rows: Iterable[Sequence[Value]]) -> str:
 
 def _inert(text: str) -> str:
     """A spreadsheet would run these as formulas."""
-    return f"'{plain(text)}" if text.lstrip().startswith(("=", "+", "-", "@")) else plain(text)
+    return f"'{escaped(text)}" if text.lstrip().startswith(("=", "+", "-", "@")) else escaped(text)

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from avconflict.harness.baselines import Verdict
-from avconflict.harness.comparison import Comparison
-from avconflict.harness.errors import first_few
-from avconflict.harness.gate import MIN_CLIPS, MIN_QUESTIONS
-from avconflict.harness.plugin.results import Judged
-from avconflict.harness.questions import YES_NO
-from avconflict.harness.report.findings import bias_against_baseline
-from avconflict.harness.report.tables import label_with_kind
-from avconflict.harness.report.text import plain, plain_lines
-from avconflict.harness.result_files import Result
-from avconflict.harness.runs import Run
+from ..base.errors import first_few
+from ..base.text import escaped, escaped_lines
+from ..data.questions import YES_NO
+from ..plugin.results import Judged
+from ..results.baselines import Verdict
+from ..results.files import Result
+from ..results.gate import MIN_CLIPS, MIN_QUESTIONS
+from ..results.result import Run
+from ..results.verdict import Comparison
+from ..tasks.yes_no.findings import bias_against_baseline
+from ..tasks.yes_no.tables import label_with_kind
 
 Status = Literal["failed", "too small", "passed", "stored", "not gated", "skipped"]
 TOO_SMALL = f"too small to judge (under {MIN_CLIPS} clips or {MIN_QUESTIONS} questions)"
@@ -41,7 +41,7 @@ def outcome_of(judged: Judged) -> Outcome:
         return outcome(result, judged.verdict)
     if judged.verdict.problem:
         return _problem(judged.key, judged.verdict.problem)
-    return Outcome(judged.key, "skipped", plain(judged.skipped or ""))
+    return Outcome(judged.key, "skipped", escaped(judged.skipped or ""))
 
 
 def outcome(result: Result, verdict: Verdict) -> Outcome:
@@ -49,11 +49,11 @@ def outcome(result: Result, verdict: Verdict) -> Outcome:
     if verdict.problem:
         return _problem(key, verdict.problem)
     if verdict.written:
-        return Outcome(key, "stored", f"{name}: {plain(verdict.written)}")
+        return Outcome(key, "stored", f"{name}: {escaped(verdict.written)}")
     if verdict.comparison and isinstance(result, Run):
         return _compared(result, verdict.comparison)
     if verdict.drifts:
-        drifts = [plain(str(drift)) for drift in verdict.drifts]
+        drifts = [escaped(str(drift)) for drift in verdict.drifts]
         first = [line.strip() for line in first_few(drifts).split("\n")]
         return Outcome(key, "failed", f"{name}: {len(drifts)} values left the baseline's interval", first, drifts)
     if verdict.drifts is not None:
@@ -62,7 +62,7 @@ def outcome(result: Result, verdict: Verdict) -> Outcome:
 
 
 def _problem(key: tuple[str, str, str], problem: str) -> Outcome:
-    first, _, rest = plain_lines(problem).partition("\n")
+    first, _, rest = escaped_lines(problem).partition("\n")
     return Outcome(key, "failed", first.rstrip(":"), details=[rest] if rest else [])
 
 
@@ -76,7 +76,7 @@ def _compared(run: Run, comparison: Comparison) -> Outcome:
     if not failed:
         return Outcome(run.key, "passed", f"{label_with_kind(run)}: no regression; {changed}", remarks)
     headline = f"{label_with_kind(run)}: regressed in {len(failed)} of {len(comparison.checked)} checks; {changed}"
-    return Outcome(run.key, "failed", headline, remarks, [plain_lines(str(change)) for change in failed])
+    return Outcome(run.key, "failed", headline, remarks, [escaped_lines(str(change)) for change in failed])
 
 
 def _remarks(run: Run, comparison: Comparison) -> Iterator[str]:
@@ -86,8 +86,8 @@ def _remarks(run: Run, comparison: Comparison) -> Iterator[str]:
         yield from bias_against_baseline(comparison)
     if (small := comparison.too_small) and not comparison.is_too_small:
         more = f"; and {len(small) - SLICES_NAMED:,} more" if len(small) > SLICES_NAMED else ""
-        yield f"Slices {TOO_SMALL}: {plain('; '.join(small[:SLICES_NAMED]))}{more}"
+        yield f"Slices {TOO_SMALL}: {escaped('; '.join(small[:SLICES_NAMED]))}{more}"
     if unselected := sum(change.regressed for change in comparison.changes) - len(failed):
         yield f"{unselected} checks that were not selected would fail"
     if comparison.changed_answers and comparison.changed_settings:
-        yield f"Since the baseline: {plain('; '.join(comparison.changed_settings))}"
+        yield f"Since the baseline: {escaped('; '.join(comparison.changed_settings))}"

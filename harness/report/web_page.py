@@ -8,12 +8,12 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from avconflict.harness.report.browser import Sources, browser_data
-from avconflict.harness.report.content import Report
-from avconflict.harness.report.plots import all_plots
-from avconflict.harness.report.published import MARK
-from avconflict.harness.report.tables import BY_FIRST_WORD
-from avconflict.harness.report.text import plain, plain_lines
+from ..base.text import escaped, escaped_lines
+from ..tasks.yes_no.plots import all_plots
+from ..tasks.yes_no.tables import BY_FIRST_WORD
+from .browser import Sources, browser_data
+from .content import Report
+from .published import MARK
 
 PARTS = Path(__file__).parent / "page"
 
@@ -22,7 +22,7 @@ def web_page(report: Report, sources: Sources, path: Path) -> str:
     template, style, script = ((PARTS / f"report.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {"plain": plain, "lines": plain_lines, "base64": _base64, "figure": _figure}
+    environment.filters |= {"plain": escaped, "lines": escaped_lines, "base64": _base64, "figure": _figure}
     environment.filters |= {
         "row_kind": _row_kind,
         "sha256": lambda text: _base64(hashlib.sha256(text.encode()).digest()),

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from avconflict.harness.errors import InputError
-from avconflict.models.decoding import formulas
-from avconflict.models.decoding.passes import MaskedPass, Pass
-from avconflict.models.decoding.step import Choice, Method, Step
-from avconflict.models.tokens import Modality
+from avconflict.harness.base.errors import InputError
+
+from ..tokens import Modality
+from . import formulas
+from .passes import MaskedPass, Pass
+from .step import Choice, Method, Step
 
 # In the order in which ties for dominance are broken.
 MODALITIES = {"language": Modality.TEXT, "video": Modality.VIDEO, "audio": Modality.AUDIO}

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from avconflict.models.decoding.step import Choice, Method, Step
+from .step import Choice, Method, Step
 
 
 def penalize_repeats(logits: Tensor, seen: list[int], penalty: float) -> Tensor:

@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from avconflict.models.decoding.formulas import modality_adaptive
-from avconflict.models.decoding.passes import Pass
-from avconflict.models.decoding.step import Choice, Method, Step
-from avconflict.models.tokens import Modality
+from ..tokens import Modality
+from .formulas import modality_adaptive
+from .passes import Pass
+from .step import Choice, Method, Step
 
 # The wording is part of the method.
 MODALITY_QUESTION = "Question: {}\nTo answer this question, which modality is needed (audio, video, or both): "

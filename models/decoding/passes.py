@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from avconflict.models.attention import PREFIX, ClipAttention
-from avconflict.models.family import Family
-from avconflict.models.packing import batched
-from avconflict.models.tokens import Modality, Tokens, join
-from avconflict.models.transfer import sent
+from ..attention import PREFIX, ClipAttention
+from ..family import Family
+from ..packing import batched
+from ..tokens import Modality, Tokens, join
+from ..transfer import to_device
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class _Masking(ClipAttention):
     threshold: float
 
     def _on_watched(self, output: Tensor, attention: Tensor) -> Tensor:
-        self.maskable = sent(self.maskable, attention.device)
+        self.maskable = to_device(self.maskable, attention.device)
         silenced = (attention[:, 0] > self.threshold) & self.maskable
         return output.masked_fill(silenced[None, :, -self.width :, None], 0)
 

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from avconflict.harness.decoders import Decoder
-from avconflict.harness.jobs import Answer
-from avconflict.models.decoding.formulas import entropy, plausible
-from avconflict.models.decoding.passes import MaskedPass, Pass, Passes
-from avconflict.models.family import Family
-from avconflict.models.tokens import Modality, Tokens
+from avconflict.harness.model.decoders import Decoder
+from avconflict.harness.model.jobs import Answer
+
+from ..family import Family
+from ..tokens import Modality, Tokens
+from .formulas import entropy, plausible
+from .passes import MaskedPass, Pass, Passes
 
 
 @dataclass(frozen=True)

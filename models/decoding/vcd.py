@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
-from avconflict.models.decoding import formulas
-from avconflict.models.decoding.avcd import MODALITIES, combine_senses
-from avconflict.models.decoding.passes import Pass
-from avconflict.models.decoding.step import Choice, Method, Step
+from . import formulas
+from .avcd import MODALITIES, combine_senses
+from .passes import Pass
+from .step import Choice, Method, Step
 
 
 class Vcd(Method):

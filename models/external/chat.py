@@ -6,8 +6,9 @@ from typing import Any
 import openai
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
-from avconflict.harness.external import External
-from avconflict.models.external.interface import ClipFailed, ModelUnusable
+from avconflict.harness.model.external import External
+
+from .interface import ClipFailed, ModelUnusable
 
 RETRIES = 5
 CONNECT_SECONDS = 10

@@ -8,15 +8,16 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from avconflict.harness.datasets import DEMO_FILE
-from avconflict.harness.external import KEY_VARIABLE, External
-from avconflict.harness.jobs import Answer
+from avconflict.harness.compute.replicas import scratch_folder
+from avconflict.harness.data.datasets import DEMO_FILE
+from avconflict.harness.data.prompting import Inputs, Prompt
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.replicas import scratch_folder
-from avconflict.harness.settings import Inputs, Prompt
-from avconflict.models.external.chat import Chat, Completion, Refused
-from avconflict.models.external.interface import ClipFailed, ModelUnusable
-from avconflict.models.external.media_files import black_video_file, float_wav_file, video_file
+from avconflict.harness.media.for_programs import black_video_file, float_wav_file, video_file
+from avconflict.harness.model.external import KEY_VARIABLE, External
+from avconflict.harness.model.jobs import Answer
+
+from .chat import Chat, Completion, Refused
+from .interface import ClipFailed, ModelUnusable
 
 # vLLM fills in whatever a request leaves out from the model's generation config.
 GREEDY = {"temperature": 0, "frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1.0}

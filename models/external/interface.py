@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from avconflict.harness.jobs import Answer
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Prompt
+from avconflict.harness.model.jobs import Answer
 
 
 class TextModel(Protocol):

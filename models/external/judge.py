@@ -7,14 +7,15 @@ from functools import cache
 
 from pydantic import BaseModel, Field, ValidationError
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.external import JUDGE_KEY_VARIABLE, External
-from avconflict.harness.jobs import Failure
-from avconflict.harness.open_answers.judging import Scores, Submission
-from avconflict.harness.open_answers.metrics import JUDGE_TOP
-from avconflict.harness.questions import CAPTIONS
-from avconflict.models.external.chat import Chat, Completion, Refused
-from avconflict.models.external.interface import ClipFailed, ModelUnusable
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.questions import CAPTIONS
+from avconflict.harness.model.external import JUDGE_KEY_VARIABLE, External
+from avconflict.harness.model.jobs import Failure
+from avconflict.harness.tasks.open_answers.judge import Scores, Submission
+from avconflict.harness.tasks.open_answers.metrics import JUDGE_TOP
+
+from .chat import Chat, Completion, Refused
+from .interface import ClipFailed, ModelUnusable
 
 INSTRUCTIONS = (
     "You grade answers about a video that you cannot see. You are given a JSON object with the question, a "

@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-from avconflict.harness.checkpoints import PACKAGE_FOLDER
-from avconflict.models.external.startup import sitecustomize
+from avconflict.harness.model.checkpoints import PACKAGE_FOLDER
+
+from .startup import sitecustomize
 
 
 class OwnCode:

@@ -14,7 +14,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO, Any
 
-from avconflict.harness.report.text import plain
+from avconflict.harness.base.text import escaped
 
 MARK = b"@avconflict "
 MAX_LINE_BYTES = 16 * 2**20
@@ -107,7 +107,7 @@ class WorkerProcess:
                 if pipe is self._process.stdout and line.startswith(MARK):
                     self._lines.put(line.removeprefix(MARK))
                 # Of a progress bar that redraws itself, only the last state is kept.
-                elif text := plain(line.decode(errors="replace").rstrip().rpartition("\r")[2]):
+                elif text := escaped(line.decode(errors="replace").rstrip().rpartition("\r")[2]):
                     self._tail.append(text[:TAIL_WIDTH])
                     with suppress(OSError):
                         print(text, file=sys.stderr, flush=True)

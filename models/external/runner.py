@@ -6,18 +6,19 @@ import time
 from contextlib import ExitStack
 from pkgutil import resolve_name
 
-from avconflict.harness.descriptions import Description, weight_files
-from avconflict.harness.devices import Placement
-from avconflict.harness.errors import InputError
-from avconflict.harness.external import ENDPOINT, PYTHON, WORKER, External
-from avconflict.harness.jobs import Answer, ClipRequests, Failure, Job, Outcome
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.compute.replicas import scratch_folder
+from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import open_clip
-from avconflict.harness.replicas import scratch_folder
-from avconflict.harness.settings import Inputs
-from avconflict.models.external.interface import ClipFailed, ModelUnusable, TextModel
-from avconflict.models.external.own_code import OwnCode
+from avconflict.harness.model.descriptions import Description, weight_files
+from avconflict.harness.model.external import ENDPOINT, PYTHON, WORKER, External
+from avconflict.harness.model.jobs import Answer, ClipRequests, Failure, Job, Outcome
 
-KINDS = {WORKER: "worker:Worker", ENDPOINT: "endpoint:Endpoint", PYTHON: "own:OwnModel"}
+from .interface import ClipFailed, ModelUnusable, TextModel
+from .own_code import OwnCode
+
+KINDS = {WORKER: "worker:Worker", ENDPOINT: "endpoint:Endpoint", PYTHON: "python_object:PythonObject"}
 # Failed clips in a row after which the model is to blame, and not the clips.
 MAX_FAILURES_AT_FIRST = 3
 MAX_FAILURES_LATER = 10

@@ -8,13 +8,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from avconflict.harness.external import External
+from avconflict.harness.compute.replicas import scratch_folder
+from avconflict.harness.data.prompting import Inputs, Prompt
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.replicas import scratch_folder
-from avconflict.harness.settings import Inputs, Prompt
-from avconflict.models.external.interface import ClipFailed, ModelUnusable
-from avconflict.models.external.media_files import video_file, wav_file
-from avconflict.models.external.process import WorkerLost, WorkerProcess
+from avconflict.harness.media.for_programs import video_file, wav_file
+from avconflict.harness.model.external import External
+
+from .interface import ClipFailed, ModelUnusable
+from .process import WorkerLost, WorkerProcess
 
 PROTOCOL = 1
 

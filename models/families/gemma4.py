@@ -8,18 +8,19 @@ from torch import Tensor
 from transformers import Gemma4ForConditionalGeneration, Gemma4Processor
 from transformers.video_utils import VideoMetadata
 
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
 from avconflict.harness.media.clip import SAMPLE_RATE, Clip
-from avconflict.harness.media.probe import VideoTrack
-from avconflict.models.attention import Blocks
-from avconflict.models.processed import ProcessedFamily, frame_rate
-from avconflict.models.tokens import Modality, Tokens
+from avconflict.harness.media.inspection import VideoTrack
+
+from ..attention import Blocks
+from ..tokens import Modality, Tokens
+from ..transformers_family import TransformersFamily, frame_rate
 
 MAX_SOUND_SECONDS = 30
 PER_LAYER = "per_layer_inputs"
 
 
-class Gemma4(ProcessedFamily):
+class Gemma4(TransformersFamily):
     model_class: ClassVar[Any] = Gemma4ForConditionalGeneration
     processor_class: ClassVar[Any] = Gemma4Processor
     end_tags = ("<turn|>", "<eos>")

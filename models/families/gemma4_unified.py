@@ -2,7 +2,7 @@
 
 from transformers import Gemma4UnifiedForConditionalGeneration, Gemma4UnifiedProcessor
 
-from avconflict.models.families.gemma4 import Gemma4
+from .gemma4 import Gemma4
 
 
 class Gemma4Unified(Gemma4):

@@ -10,17 +10,18 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 from transformers import AutoModelForCausalLM, AutoTokenizer, Dinov2Model, WhisperFeatureExtractor, WhisperModel
 
-from avconflict.harness.checkpoints import Base
+from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import SAMPLE_RATE, Clip
-from avconflict.harness.settings import Inputs
-from avconflict.harness.variants import CONNECTOR_FILE, Fusion
-from avconflict.models.family import Sense
-from avconflict.models.fusion import Connector, pool
-from avconflict.models.loading import load_pretrained
-from avconflict.models.projected import ProjectedFamily
-from avconflict.models.tensors import load_weights
-from avconflict.models.timeline import timed_frames, timed_frames_key, timed_sound, timed_sound_key
-from avconflict.models.tokens import Modality
+from avconflict.harness.model.checkpoints import BaseWeights
+from avconflict.harness.model.variants import CONNECTOR_FILE, Fusion
+
+from ..family import Sense
+from ..fusion import Connector, pool
+from ..loading import load_pretrained
+from ..projector_family import ProjectorFamily
+from ..tensors import load_weights
+from ..timeline import timed_frames, timed_frames_key, timed_sound, timed_sound_key
+from ..tokens import Modality
 
 STEPS = 16
 FRAME_SIZE = 112
@@ -47,10 +48,10 @@ class Projector(nn.Sequential):
         return tokens[:, None]
 
 
-class Mini(ProjectedFamily):
+class Mini(ProjectorFamily):
     system_prompt = "Watch and listen."
 
-    def __init__(self, base: Base, dtype: torch.dtype, device: str) -> None:
+    def __init__(self, base: BaseWeights, dtype: torch.dtype, device: str) -> None:
         self.vision = load_pretrained(Dinov2Model, base.folder("vision"), dtype, [device])
         self.whisper = load_pretrained(WhisperModel, base.folder("audio"), dtype, [device]).encoder
         self.spectrogram = WhisperFeatureExtractor.from_pretrained(base.folder("audio"))
@@ -108,7 +109,7 @@ def _read_pixels(clip: Clip, count: int) -> Tensor:
     return ((torch.from_numpy(np.array(frames)) / 255 - IMAGENET_MEAN) / IMAGENET_STD).permute(0, 3, 1, 2)
 
 
-def load(base: Base, dtype: torch.dtype, devices: Sequence[str]) -> Mini:
+def load(base: BaseWeights, dtype: torch.dtype, devices: Sequence[str]) -> Mini:
     mini = Mini(base, dtype, devices[0])
     load_weights(mini.connector, base.folder() / CONNECTOR_FILE)
     return mini

@@ -6,10 +6,11 @@ import torch
 from transformers import Qwen2_5OmniProcessor, Qwen2_5OmniThinkerForConditionalGeneration
 
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.media.probe import VideoTrack
-from avconflict.models.adapter_layouts import Layout
-from avconflict.models.processed import ProcessedFamily, frame_rate
-from avconflict.models.tokens import BOTH_SENSES, Modality
+from avconflict.harness.media.inspection import VideoTrack
+
+from ..adapter_layouts import Layout
+from ..tokens import BOTH_SENSES, Modality
+from ..transformers_family import TransformersFamily, frame_rate
 
 # The defaults of the makers' qwen-omni-utils.
 FRAMES_PER_SECOND, MIN_FRAMES, MAX_FRAMES = 2, 4, 768
@@ -19,7 +20,7 @@ TRANSFORMERS_4 = ((r"^model\.(visual|audio_tower)\b", r"\1"), (r"^model\.languag
 IN_FULL_MODEL = (("^", "thinker."),)
 
 
-class Qwen25Omni(ProcessedFamily):
+class Qwen25Omni(TransformersFamily):
     model_class: ClassVar[Any] = Qwen2_5OmniThinkerForConditionalGeneration
     processor_class: ClassVar[Any] = Qwen2_5OmniProcessor
     end_tags = ("<|im_end|>", "<|endoftext|>")

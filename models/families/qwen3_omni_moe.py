@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from transformers import Qwen3OmniMoeProcessor, Qwen3OmniMoeThinkerForConditionalGeneration
 
-from avconflict.models.families.qwen2_5_omni import Qwen25Omni
-from avconflict.models.tokens import Modality, Tokens
+from ..tokens import Modality, Tokens
+from .qwen2_5_omni import Qwen25Omni
 
 
 class Qwen3Omni(Qwen25Omni):

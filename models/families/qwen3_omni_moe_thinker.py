@@ -1,5 +1,5 @@
 """Qwen3-Omni's thinker, saved on its own."""
 
-from avconflict.models.families.qwen3_omni_moe import load
+from .qwen3_omni_moe import load
 
 __all__ = ["load"]

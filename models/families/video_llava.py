@@ -3,10 +3,11 @@
 import numpy as np
 from transformers import VideoLlavaForConditionalGeneration, VideoLlavaProcessor
 
-from avconflict.harness.media.probe import VideoTrack
-from avconflict.models.adapter_layouts import Layout
-from avconflict.models.processed import ProcessedFamily
-from avconflict.models.tokens import Modality
+from avconflict.harness.media.inspection import VideoTrack
+
+from ..adapter_layouts import Layout
+from ..tokens import Modality
+from ..transformers_family import TransformersFamily
 
 FRAMES = 8
 TRANSFORMERS_4 = ((r"^(model\.(image|video)_tower)\.", r"\1.vision_model."),)
@@ -17,7 +18,7 @@ BEFORE_4_52 = (
 )
 
 
-class VideoLlava(ProcessedFamily):
+class VideoLlava(TransformersFamily):
     model_class = VideoLlavaForConditionalGeneration
     processor_class = VideoLlavaProcessor
     end_tags = ("</s>",)

@@ -9,30 +9,31 @@ from accelerate import init_empty_weights
 from torch import Tensor, nn
 from transformers import Qwen2Tokenizer
 
-from avconflict.harness.checkpoints import Base
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.settings import Inputs
-from avconflict.harness.variants import Fusion
-from avconflict.models.family import Sense
-from avconflict.models.fusion import Connector
-from avconflict.models.loading import load_pretrained
-from avconflict.models.projected import ProjectedFamily
-from avconflict.models.timeline import timed_frames, timed_frames_key, timed_sound, timed_sound_key
-from avconflict.models.tokens import Modality
-from avconflict.models.videollama2 import weights
-from avconflict.models.videollama2.beats import Beats, BeatsSizes
-from avconflict.models.videollama2.config import read_media_config
-from avconflict.models.videollama2.sound import PADDED_TOKENS, filterbank, middle, stretches, windowed
-from avconflict.models.videollama2.stc import PADDINGS, StcConnector, mlp
-from avconflict.models.videollama2.vision import VisionTower
+from avconflict.harness.model.checkpoints import BaseWeights
+from avconflict.harness.model.variants import Fusion
+
+from ..family import Sense
+from ..fusion import Connector
+from ..loading import load_pretrained
+from ..projector_family import ProjectorFamily
+from ..timeline import timed_frames, timed_frames_key, timed_sound, timed_sound_key
+from ..tokens import Modality
+from ..videollama2 import weights
+from ..videollama2.beats import Beats, BeatsSizes
+from ..videollama2.config import read_media_config
+from ..videollama2.sound import PADDED_TOKENS, filterbank, middle, stretches, windowed
+from ..videollama2.stc import PADDINGS, StcConnector, mlp
+from ..videollama2.vision import VisionTower
 
 # The makers' trainer saves both beside an adapter. Only the config comes along from the hub.
 MAKERS_ADAPTER_FILES = ("non_lora_trainables.bin", "config.json")
 
 
-class VideoLlama2(ProjectedFamily):
-    def __init__(self, base: Base, dtype: torch.dtype, devices: Sequence[str]) -> None:
+class VideoLlama2(ProjectorFamily):
+    def __init__(self, base: BaseWeights, dtype: torch.dtype, devices: Sequence[str]) -> None:
         folder = base.folder()
         config = read_media_config(folder)
         tensors = weights.media_tensors(folder)
@@ -103,5 +104,5 @@ class VideoLlama2(ProjectedFamily):
         return torch.cat([self.beats(stretch) for stretch in filterbanks])
 
 
-def load(base: Base, dtype: torch.dtype, devices: Sequence[str]) -> VideoLlama2:
+def load(base: BaseWeights, dtype: torch.dtype, devices: Sequence[str]) -> VideoLlama2:
     return VideoLlama2(base, dtype, devices)

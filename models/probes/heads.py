@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from avconflict.harness.mechanism.probes import Probe, decode_array, encode_array
-from avconflict.models.family import Family
-from avconflict.models.hooks import Site
-from avconflict.models.probes.readout import as_list
-from avconflict.models.probes.subject import Subject
-from avconflict.models.probes.trace import Edit, Trace
+
+from ..family import Family
+from ..hooks import Site
+from .readout import as_list
+from .subject import Subject
+from .trace import Edit, Trace
 
 
 def by_head(family: Family, activation: Tensor) -> Tensor:

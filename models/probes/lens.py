@@ -7,12 +7,13 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from avconflict.harness.mechanism.probes import Probe
-from avconflict.models.family import Family
-from avconflict.models.probes.readout import as_list
-from avconflict.models.probes.subject import Subject
-from avconflict.models.probes.trace import Trace
-from avconflict.models.projected import ProjectedFamily
-from avconflict.models.tokens import Modality
+
+from ..family import Family
+from ..projector_family import ProjectorFamily
+from ..tokens import Modality
+from .readout import as_list
+from .subject import Subject
+from .trace import Trace
 
 # Each takes layers times the vocabulary in logits.
 QUESTIONS_AT_ONCE = 8
@@ -41,7 +42,7 @@ def survival(trace: Trace) -> dict[str, list[float]] | None:
 
 
 def _mean_time_embedding(family: Family, modality: Tensor, rows: Tensor) -> Tensor | float:
-    if not isinstance(family, ProjectedFamily) or family.connector.time_embedding is None:
+    if not isinstance(family, ProjectorFamily) or family.connector.time_embedding is None:
         return 0.0
     is_video = modality == Modality.VIDEO
     steps = (is_video & ~is_video.roll(1)).cumsum(0) - 1  # Each step opens with its video tokens.

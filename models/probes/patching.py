@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from avconflict.harness.mechanism.probes import Probe
-from avconflict.models.family import Family
-from avconflict.models.hooks import Site
-from avconflict.models.probes.heads import by_head, with_head
-from avconflict.models.probes.readout import as_list
-from avconflict.models.probes.subject import Subject
-from avconflict.models.probes.trace import Edit, Trace
-from avconflict.models.tokens import Modality
+
+from ..family import Family
+from ..hooks import Site
+from ..tokens import Modality
+from .heads import by_head, with_head
+from .readout import as_list
+from .subject import Subject
+from .trace import Edit, Trace
 
 
 def copy_positions(source: Tensor, where: Tensor, activation: Tensor, rows: slice) -> Tensor:

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.reading import NO, YES, parse
-from avconflict.models.engine import NOT_FINITE
-from avconflict.models.family import Family
-from avconflict.models.probes.trace import Trace
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.reading import NO, YES, parse
+
+from ..engine import NOT_FINITE
+from ..family import Family
+from .trace import Trace
 
 MAX_LEAD_IN = 3
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import torch
 
-from avconflict.harness.devices import Placement
-from avconflict.harness.jobs import Failure, Work
+from avconflict.harness.compute.devices import Placement
 from avconflict.harness.mechanism.probes import Probe, ProbeJob
 from avconflict.harness.media.helpers import decoding_for
-from avconflict.models.probes import heads, lens, patching, steering
-from avconflict.models.probes.subject import Subject
-from avconflict.models.runner import describe, kept_with_family, loaded_family, model_thread
+from avconflict.harness.model.jobs import Failure, Work
+
+from ..runner import describe, kept_with_family, loaded_family, model_thread
+from . import heads, lens, patching, steering
+from .subject import Subject
 
 PROBES: dict[str, Callable[[Subject, Probe], Any]] = {
     "shape": heads.shape,

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from avconflict.harness.interventions import Intervention
 from avconflict.harness.mechanism.probes import Probe, decode_array, encode_array
-from avconflict.models.intervention import change_at
-from avconflict.models.probes.subject import Subject
-from avconflict.models.probes.trace import Edit
+from avconflict.harness.model.interventions import Intervention
+
+from ..intervention import change_at
+from .subject import Subject
+from .trace import Edit
 
 
 def fit(subject: Subject, probe: Probe) -> dict[str, str]:

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import torch
 
-from avconflict.harness.clip_files import ClipFiles
-from avconflict.harness.jobs import Work
+from avconflict.harness.data.prompting import Inputs
+from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.helpers import Decoding, in_this_process
-from avconflict.harness.settings import Inputs
-from avconflict.models.encoder import LoadedModel
-from avconflict.models.family import Family
-from avconflict.models.hooks import Site
-from avconflict.models.probes.readout import Readout
-from avconflict.models.probes.trace import Trace
-from avconflict.models.tokens import Tokens
+from avconflict.harness.model.jobs import Work
+
+from ..family import Family
+from ..hooks import Site
+from ..loaded_model import LoadedModel
+from ..tokens import Tokens
+from .readout import Readout
+from .trace import Trace
 
 # Probes come back to the same clips. This bounds what is kept of them, however many there are.
 KEPT_FEATURE_BYTES = 256 * 2**20

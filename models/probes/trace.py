@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from avconflict.models.attention import ClipAttention
-from avconflict.models.family import Family
-from avconflict.models.hooks import Site, hooked
-from avconflict.models.packing import batched, pack
-from avconflict.models.tokens import Tokens, join
+from ..attention import ClipAttention
+from ..family import Family
+from ..hooks import Site, hooked
+from ..packing import batched, pack
+from ..tokens import Tokens, join
 
 Change = Callable[[Tensor, slice], Tensor]
 """From an activation, [rows, width], and which rows of the clean pass those are, to its replacement."""

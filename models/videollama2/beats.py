@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv1d, gelu, pad, scaled_dot_product_attention
 
-from avconflict.models.transfer import sent
-from avconflict.models.videollama2.patches import patch_linear
-from avconflict.models.videollama2.sound import PATCH
+from ..transfer import to_device
+from .patches import patch_linear
+from .sound import PATCH
 
 FILTERBANK_MEAN, FILTERBANK_STD = 15.41663, 6.55582
 POSITION_KERNEL, POSITION_GROUPS = 128, 16
@@ -81,7 +81,9 @@ class RelativeBias(nn.Module):
         distances, one_side, near = offsets.abs(), BUCKETS // 2, BUCKETS // 4
         far = near + (near * (distances.clamp(min=near) / near).log() / math.log(FARTHEST / near)).long()
         buckets = torch.where(distances < near, distances, far.clamp(max=one_side - 1)) + one_side * (offsets > 0)
-        return self.weight[sent(buckets, self.weight.device)].T.contiguous().unfold(1, length, 1).flip(1).contiguous()
+        return (
+            self.weight[to_device(buckets, self.weight.device)].T.contiguous().unfold(1, length, 1).flip(1).contiguous()
+        )
 
 
 class GatedAttention(nn.Module):
@@ -145,7 +147,7 @@ class Beats(nn.Module):
         self.encoder = Encoder(sizes)
 
     def forward(self, filterbank: Tensor) -> Tensor:
-        scaled = (sent(filterbank, self.layer_norm.weight.device).float() - FILTERBANK_MEAN) / (2 * FILTERBANK_STD)
+        scaled = (to_device(filterbank, self.layer_norm.weight.device).float() - FILTERBANK_MEAN) / (2 * FILTERBANK_STD)
         patches = scaled.to(self.layer_norm.weight).unfold(0, PATCH, PATCH).unfold(1, PATCH, PATCH).flatten(2)
         states = self.post_extract_proj(self.layer_norm(self.patch_embedding(patches.flatten(0, 1))))
         return self.encoder(states).unflatten(0, patches.shape[:2])

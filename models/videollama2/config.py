@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, PositiveInt
 
-from avconflict.harness.files import read_json_object, validate
+from avconflict.harness.base.files import read_json_object, validate
 
 
 class MediaConfig(BaseModel):

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
-from avconflict.models.videollama2.patches import patch_linear
+from .patches import patch_linear
 
 PADDINGS = {"stc_connector_v35": 0, "stc_connector": 1}
 """By `mm_projector_type`: the two differ in nothing but the zeros around the sampler's input."""

@@ -10,9 +10,10 @@ from PIL import Image
 from torch import Tensor, nn
 from transformers import AutoConfig, CLIPImageProcessorPil, CLIPVisionModel, SiglipImageProcessorPil, SiglipVisionModel
 
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
 from avconflict.harness.media.clip import Size
-from avconflict.models.transfer import sent, staged
+
+from ..transfer import staged, to_device
 
 # The default processors resize with torch, whose bicubic filter is not the one that the makers use.
 TOWERS: dict[str, tuple[Any, Any]] = {
@@ -58,7 +59,7 @@ class VisionTower(nn.Module):
         return torch.cat([self._patch_states(part) for part in pixels.split(FRAMES_AT_ONCE)])
 
     def _patch_states(self, pixels: Tensor) -> Tensor:
-        states = self.model.embeddings(sent(pixels, self.model.device).to(self.model.dtype))
+        states = self.model.embeddings(to_device(pixels, self.model.device).to(self.model.dtype))
         if self.kind == "clip":
             states = self.model.pre_layrnorm(states)
         for layer in self.model.encoder.layers[: self.depth]:

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from transformers import Qwen2ForCausalLM
 
-from avconflict.harness.errors import InputError
-from avconflict.harness.files import read_json_object
-from avconflict.models.tensors import check_fit, read_tensors
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.files import read_json_object
+
+from ..tensors import check_fit, read_tensors
 
 VISION = "model.vision_tower.vision_tower.vision_model."
 VIDEO_PROJECTOR = "model.mm_projector."

@@ -2,7 +2,7 @@
 
 import pytest
 
-from avconflict.harness.comparison import Change
+from avconflict.harness.results.verdict import Change
 
 
 @pytest.mark.av_gate("accuracy")

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from support.suite import DEMO_VIDEOS
 
-from avconflict.harness.answering import Answerer, Ask
-from avconflict.harness.decoders import Decoder
-from avconflict.harness.external import Serving
-from avconflict.harness.jobs import Answer, Work
-from avconflict.harness.settings import Inputs, Prompt
-from avconflict.harness.specs import parse_model
-from avconflict.harness.store import open_store
+from avconflict.harness.compute.store import open_store
+from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.model.decoders import Decoder
+from avconflict.harness.model.external import Serving
+from avconflict.harness.model.jobs import Answer, Work
+from avconflict.harness.model.runner import Answerer, Ask
+from avconflict.harness.model.specs import parse_model
 
 CLIPS = sorted(DEMO_VIDEOS.iterdir())
 MEDIA = Path(__file__).parents[1] / "data" / "media"

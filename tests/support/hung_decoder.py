@@ -7,7 +7,7 @@ if "harness.replicas" in " ".join(sys.orig_argv):
     import av
     from support.stepping import hang
 
-    from avconflict.harness import replicas
+    from avconflict.harness.compute import replicas
 
     def open_or_hang(file, *arguments, open_file=av.open, **settings):
         if os.environ["HANG_IN_DECODER"] in str(file):

@@ -3,15 +3,15 @@
 import json
 from pathlib import Path
 
-from avconflict.harness.datasets import Dataset
-from avconflict.harness.decoders import Decoder
+from avconflict.harness.data.datasets import Dataset
+from avconflict.harness.data.formats.plain import questions_from
+from avconflict.harness.data.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK
+from avconflict.harness.data.rows import Row
 from avconflict.harness.evaluation import Need, build_run
-from avconflict.harness.formats.plain import questions_from
-from avconflict.harness.items import Item
-from avconflict.harness.jobs import Answer
-from avconflict.harness.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK
-from avconflict.harness.rows import Row
-from avconflict.harness.specs import ModelSpec
+from avconflict.harness.model.decoders import Decoder
+from avconflict.harness.model.jobs import Answer
+from avconflict.harness.model.specs import ModelSpec
+from avconflict.harness.results.items import Item
 
 OTHER = {"Yes": "No", "No": "Yes"}
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from avconflict.harness.checkpoints import find_checkpoint
+from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.models.loading import load_family
 
 ORACLE = Path(__file__).parents[1] / "data" / "oracle"

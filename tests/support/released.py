@@ -10,9 +10,9 @@ from unittest import mock
 from typer.testing import CliRunner
 
 from avconflict.cli import app
-from avconflict.harness.datasets import DEMO_FILE
+from avconflict.harness.compute.store import Store
+from avconflict.harness.data.datasets import DEMO_FILE
 from avconflict.harness.mechanism.study import open_study
-from avconflict.harness.store import Store
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "stored" / "1"
 ASKED = {

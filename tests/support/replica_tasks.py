@@ -4,7 +4,7 @@ import os
 import subprocess
 import time
 
-from avconflict.harness.replicas import time_limit
+from avconflict.harness.compute.replicas import time_limit
 
 
 def double(numbers, placement):

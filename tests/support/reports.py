@@ -5,11 +5,11 @@ import shutil
 from support.made_up import OTHER, dataset, question_rows, run
 from support.suite import DEMO_VIDEOS
 
+from avconflict.harness.data.prompting import Strictness
 from avconflict.harness.report import frames
 from avconflict.harness.report.outputs import Outputs
-from avconflict.harness.report.stored import report_on
-from avconflict.harness.result_files import write_baseline
-from avconflict.harness.settings import Strictness
+from avconflict.harness.results.files import write_baseline
+from avconflict.harness.stored import report_on
 
 AWKWARD = "=1+1 </script><script>document.title='ran'</script><img src=x> a|b 5% $x^$ \\ `` ``` *c* \x1b[2J\nnext 犬"
 SPELLED = AWKWARD.replace("\x1b", "\\x1b").replace("\n", "\\n")

@@ -1,9 +1,9 @@
 """Runs a job in this process, by the path that a replica takes."""
 
-from avconflict.harness.decoders import parse_decoder
-from avconflict.harness.devices import Placement
-from avconflict.harness.jobs import ClipRequests, Job, Outcome, Request
-from avconflict.harness.settings import Inputs, Prompt
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.model.decoders import parse_decoder
+from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
 from avconflict.models.runner import RunningJob
 
 

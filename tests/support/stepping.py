@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from avconflict.harness.replicas import Replica
+from avconflict.harness.compute.replicas import Replica
 
 AUDITED = {"subprocess.Popen": "spawn", "fcntl.flock": "lock", "os.rename": "rename"}
 

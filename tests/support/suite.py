@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from avconflict.harness.datasets import DEMO_FILE
+from avconflict.harness.data.datasets import DEMO_FILE
 
 DEMO_VIDEOS = DEMO_FILE.parent / "videos"
 SUITE = [

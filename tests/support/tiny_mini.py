@@ -16,8 +16,8 @@ from transformers import (
     WhisperModel,
 )
 
-from avconflict.harness.checkpoints import find_checkpoint
-from avconflict.harness.datasets import load_dataset
+from avconflict.harness.data.datasets import load_dataset
+from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.models.families.mini import Mini
 
 CHAT_TEMPLATE = (

@@ -4,7 +4,7 @@ import json
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from avconflict.harness.datasets import load_dataset
+from avconflict.harness.data.datasets import load_dataset
 
 
 def byte_level_vocabulary(tags, size):

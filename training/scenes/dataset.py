@@ -3,12 +3,13 @@
 from collections import defaultdict
 from pathlib import Path
 
-from avconflict.harness.data.output import write_rows
-from avconflict.training.scenes.labels import question_rows, source_row
-from avconflict.training.scenes.mp4 import encode_silent_video, write_with_sound
-from avconflict.training.scenes.pictures import FRAME_RATE, draw_frames
-from avconflict.training.scenes.plan import Clip, Picture, plan_clips
-from avconflict.training.scenes.sounds import SAMPLE_RATE, synthesize
+from avconflict.harness.datatools.output import write_rows
+
+from .labels import question_rows, source_row
+from .mp4 import encode_silent_video, write_with_sound
+from .pictures import FRAME_RATE, draw_frames
+from .plan import Clip, Picture, plan_clips
+from .sounds import SAMPLE_RATE, synthesize
 
 DEMO_SEED = 1
 TRAINING_SEED = 2

@@ -1,7 +1,8 @@
 """The rows of questions.json and sources.json for a planned clip."""
 
-from avconflict.harness.data.wording import clip_questions, source_columns
-from avconflict.training.scenes.plan import Clip
+from avconflict.harness.datatools.wording import clip_questions, source_columns
+
+from .plan import Clip
 
 CAPTIONS = {
     "dog": "A dog walks to the {direction} and barks.",

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from avconflict.harness.data.muxing import mux_with_sound
+from avconflict.harness.datatools.muxing import mux_with_sound
 
 # x264's macroblock tree can vary from run to run even on one thread.
 H264_OPTIONS = {"preset": "medium", "crf": "33", "threads": "1", "mbtree": "0"}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from avconflict.training.scenes.pen import Colour, Pen
-from avconflict.training.scenes.plan import CLIP_SECONDS, Picture
+from .pen import Colour, Pen
+from .plan import CLIP_SECONDS, Picture
 
 FRAME_SIDE = 160
 FRAME_RATE = 8

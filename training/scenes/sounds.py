@@ -6,7 +6,7 @@ from itertools import cycle
 import numpy as np
 from numpy.typing import NDArray
 
-from avconflict.training.scenes.plan import CLIP_SECONDS, Sound
+from .plan import CLIP_SECONDS, Sound
 
 SAMPLE_RATE = 16_000
 CLIP_SAMPLES = CLIP_SECONDS * SAMPLE_RATE

@@ -4,13 +4,14 @@ import sys
 
 import typer
 
-from avconflict.cli.ask import ask
-from avconflict.cli.cache import cache
-from avconflict.cli.data import data
-from avconflict.cli.diff import diff
-from avconflict.cli.report import report
-from avconflict.cli.train import train
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
+
+from .ask import ask
+from .cache import cache
+from .data import data
+from .diff import diff
+from .report import report
+from .train import train
 
 BAD_INPUT = 2
 
@@ -30,7 +31,7 @@ def main() -> None:
     try:
         app(prog_name="avconflict")
     except InputError as error:
-        from avconflict.harness.report.text import plain_lines
+        from avconflict.harness.base.text import escaped_lines
 
-        print(f"error: {plain_lines(str(error))}", file=sys.stderr)
+        print(f"error: {escaped_lines(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)

@@ -4,7 +4,10 @@ from typing import Annotated
 
 import typer
 
-from avconflict.cli.shared_options import (
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.prompting import OPEN_TOKENS, Inputs, Prompt
+
+from .shared_options import (
     Blank,
     Cache,
     Cluster,
@@ -18,8 +21,6 @@ from avconflict.cli.shared_options import (
     SystemPrompt,
     Timeout,
 )
-from avconflict.harness.errors import InputError
-from avconflict.harness.settings import OPEN_TOKENS, Inputs, Prompt
 
 TOP = 5
 
@@ -50,14 +51,14 @@ def ask(
     concurrency: Concurrency = None,
 ) -> None:
     """Ask a model about one clip."""
-    from avconflict.harness.answering import Answerer, Ask
-    from avconflict.harness.clip_files import ClipFiles
-    from avconflict.harness.decoders import parse_decoder
-    from avconflict.harness.external import Serving, refuse_ignored_settings
-    from avconflict.harness.jobs import Failure
-    from avconflict.harness.report.text import plain_lines
-    from avconflict.harness.specs import parse_model
-    from avconflict.harness.store import cache_folder, open_store
+    from avconflict.harness.base.text import escaped_lines
+    from avconflict.harness.compute.store import cache_folder, open_store
+    from avconflict.harness.media.clip_files import ClipFiles
+    from avconflict.harness.model.decoders import parse_decoder
+    from avconflict.harness.model.external import Serving, refuse_ignored_settings
+    from avconflict.harness.model.jobs import Failure
+    from avconflict.harness.model.runner import Answerer, Ask
+    from avconflict.harness.model.specs import parse_model
 
     serving = Serving(revision, timeout, concurrency, devices)
     spec, chosen = parse_model(model, serving=serving), parse_decoder(decoder)
@@ -90,4 +91,4 @@ def ask(
         print(json.dumps(rows))
     else:
         lines = [row["answer"] if len(rows) == 1 else f"{row['question']}\n  {row['answer']}" for row in rows]
-        print(plain_lines("\n".join(lines)))
+        print(escaped_lines("\n".join(lines)))

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from avconflict.cli.shared_options import Cache
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
+
+from .shared_options import Cache
 
 
 def cache(
@@ -22,9 +23,9 @@ def cache(
     everything: Annotated[bool, typer.Option("--all", help="Everything")] = False,
 ) -> None:
     """Show the size of the store and of training's features, or prune them."""
-    from avconflict.harness.cache import KINDS, Pruning, parse_size, size_text
-    from avconflict.harness.cache import prune as prune_folder
-    from avconflict.harness.store import cache_folder
+    from avconflict.harness.compute.cache import KINDS, Pruning, parse_size, size_text
+    from avconflict.harness.compute.cache import prune as prune_folder
+    from avconflict.harness.compute.store import cache_folder
 
     is_narrowed = bool(kind) or older_than is not None or max_size is not None
     if not prune and (is_narrowed or everything):
@@ -50,12 +51,12 @@ def cache(
 def _show(folder: Path) -> None:
     from tabulate import tabulate
 
-    from avconflict.harness.cache import DAY_SECONDS, KINDS, holdings, size_text
-    from avconflict.harness.report.text import plain
+    from avconflict.harness.base.text import escaped
+    from avconflict.harness.compute.cache import DAY_SECONDS, KINDS, holdings, size_text
 
     found = holdings(folder)
     if not found:
-        print(f"{plain(str(folder))} holds nothing of ours.")
+        print(f"{escaped(str(folder))} holds nothing of ours.")
         return
     groups = {kind: [own for own in found if own.kind == kind] for kind in KINDS} | {"total": found}
     rows = [
@@ -69,4 +70,4 @@ def _show(folder: Path) -> None:
         if group
     ]
     headers, alignment = ("Kind", "Items", "Size", "Longest unused"), ("left", "right", "right", "right")
-    print(f"{plain(str(folder))}\n\n{tabulate(rows, headers, colalign=alignment, disable_numparse=True)}")
+    print(f"{escaped(str(folder))}\n\n{tabulate(rows, headers, colalign=alignment, disable_numparse=True)}")

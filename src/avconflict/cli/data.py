@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from avconflict.cli.shared_options import Videos
-from avconflict.harness.errors import InputError
+from avconflict.harness.base.errors import InputError
+
+from .shared_options import Videos
 
 FAULTS_FOUND = 1
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -29,8 +30,8 @@ def swap(
     seed: int = 0,
 ) -> None:
     """Build a balanced conflict benchmark by swapping sound between clips whose meanings are far apart."""
-    from avconflict.harness.data.severe import cut_severe
-    from avconflict.harness.data.swap import swap as build
+    from avconflict.harness.datatools.severe import cut_severe
+    from avconflict.harness.datatools.swap import swap as build
 
     if test_share is not None and not 0 < test_share < 1:
         raise InputError(f"--test-share must be between 0 and 1, not {test_share:g}")
@@ -63,9 +64,9 @@ def check(
     as_json: Annotated[bool, Option("--json", help="Print every finding as JSON")] = False,
 ) -> None:
     """Report skew, repeats, what the wording gives away, overlap and bad media. Exits 1 on a fault, 2 on bad input."""
-    from avconflict.harness.data import check_report
-    from avconflict.harness.data.check import check as run
-    from avconflict.harness.datasets import load_dataset
+    from avconflict.harness.data.datasets import load_dataset
+    from avconflict.harness.datatools import check_report
+    from avconflict.harness.datatools.check import check as run
 
     findings = run([load_dataset(file, videos=videos) for file in files], media=media)
     print(check_report.as_json(findings) if as_json else check_report.as_text(findings))

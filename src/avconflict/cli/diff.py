@@ -3,9 +3,10 @@ from typing import Annotated
 
 import typer
 
-from avconflict.cli.shared_options import Exact, Tolerance
-from avconflict.harness.errors import InputError
-from avconflict.harness.settings import Strictness
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.prompting import Strictness
+
+from .shared_options import Exact, Tolerance
 
 REGRESSED = 1
 

@@ -3,9 +3,10 @@ from typing import Annotated
 
 import typer
 
-from avconflict.cli.shared_options import Exact, Tolerance, Videos
-from avconflict.harness.declarations import VALUES
-from avconflict.harness.settings import Strictness
+from avconflict.harness.base.options import VALUES
+from avconflict.harness.data.prompting import Strictness
+
+from .shared_options import Exact, Tolerance, Videos
 
 
 def report(
@@ -27,7 +28,7 @@ def report(
 ) -> None:
     """Print and write reports of stored results. Exits 0 whatever the verdict, and 2 on bad input."""
     from avconflict.harness.report.outputs import Outputs
-    from avconflict.harness.report.stored import report_on
+    from avconflict.harness.stored import report_on
 
     outputs = Outputs(html, markdown, artifacts)
     for block in report_on(results, outputs, baselines, Strictness(tolerance, exact), data or [], videos):

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from avconflict.harness.declarations import SWITCHES, VALUES
+from avconflict.harness.base.options import SWITCHES, VALUES
 
 
 def _value(name: str) -> Any:

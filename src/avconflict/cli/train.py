@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from avconflict.cli.shared_options import Cache, Dtype, Videos
+from .shared_options import Cache, Dtype, Videos
 
 
 def train(
@@ -38,7 +38,7 @@ def train(
 ) -> None:
     """Train one of the paper's stages as a LoRA variant, which --av-model DIR then loads."""
     arguments = dict(locals())
-    from avconflict.harness.report.text import plain
+    from avconflict.harness.base.text import escaped
     from avconflict.training.recipe import Recipe
     from avconflict.training.stages import Stage
     from avconflict.training.stages import train as run
@@ -47,5 +47,5 @@ def train(
     record = run(Stage(stage, data, out, model, videos, sources, recipe, settings, cache, dtype))
     if os.environ.get("RANK", "0") == "0":
         for name, value in record.validation.items():
-            print(f"validation {plain(name)}: {value}")
+            print(f"validation {escaped(name)}: {value}")
         print(f"Trained on {record.data['clips']:,} clips. Evaluate it with --av-model {out}")

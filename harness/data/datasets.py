@@ -1,0 +1,143 @@
+"""A question file with its clips."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from ..base.errors import InputError
+from ..base.files import digest, user_path
+from ..media.clip_files import ClipFiles
+from .columns import bare_file
+from .formats import activitynet_qa, cmm, msvd_qa, music_avqa, plain
+from .formats.layout import Layout, one_file, padded_ids
+from .formats.options import hidden_options
+from .prompting import YES_NO_SUFFIX, Prompting
+from .questions import CAPTION_TASK, CAPTIONS, QA, YES_NO, Kind, Question, by_slice, of_kind
+from .rows import Row
+
+DEMO = "demo"
+DEMO_FILE = Path(__file__).parents[1] / "demo" / "questions.json"
+BENCHMARKS = (music_avqa, cmm, activitynet_qa, msvd_qa)
+NONE_OF_KIND = {
+    YES_NO: "no question has the label Yes or No; captions and open questions have suites of their own",
+    CAPTIONS: f"no row asks for a caption: none has a task such as {CAPTION_TASK}, or no task and an open answer",
+    QA: "every row asks for a caption; run the captions suite",
+}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    path: Path
+    videos: Path
+    questions: tuple[Question, ...]
+    """Every row of the file, in the order of their ids."""
+    limit: int | None = None
+    twins: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For each clip that the file itself pairs with others, one clip that stands for them all."""
+    format: str | None = None
+    locate: Callable[[Path, str], ClipFiles] = field(default=one_file, compare=False)
+    given_ids: Mapping[str, Mapping[str, str]] = field(default_factory=dict, compare=False)
+    """The file's own ids of each question, by their columns."""
+    stray_label: str | None = None
+    """A fault only where Yes/No questions are picked out from the rest."""
+    clip_names: Mapping[str, set[str]] = field(default_factory=dict, compare=False)
+    """What else the file calls each clip."""
+    has_separate_sound: bool = False
+    hidden_options: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For each question whose options no model would see, where they are."""
+    _slices: dict[Kind, dict[str, list[Question]]] = field(default_factory=dict, init=False, compare=False)
+    _files: dict[str, ClipFiles] = field(default_factory=dict, init=False, compare=False)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the whole file's questions, whatever their order and the limit."""
+        return digest([(question.id, question.condition) for question in self.questions])[:16]
+
+    @property
+    def slices(self) -> dict[str, list[Question]]:
+        return self.slices_of(YES_NO)
+
+    def slices_of(self, kind: Kind) -> dict[str, list[Question]]:
+        """That kind's questions on the sampled clips. A smaller sample is part of every larger one."""
+        if kind not in self._slices:
+            questions = of_kind(self.questions, kind)
+            if self.limit is not None:
+                sample = set(sorted({question.video for question in questions}, key=digest)[: self.limit])
+                questions = [question for question in questions if question.video in sample]
+            self._slices[kind] = by_slice(questions, kind)
+        return self._slices[kind]
+
+    def require(self, kind: Kind) -> None:
+        if kind == YES_NO and self.stray_label:
+            raise InputError(self.stray_label)
+        for question in of_kind(self.questions, kind) if self.hidden_options else ():
+            if where := self.hidden_options.get(question.id):
+                raise InputError(
+                    f"{where} holds options, which the {kind} suite would not show the model; "
+                    "write them into the question's text"
+                )
+        if not self.slices_of(kind):
+            raise InputError(f"{self.path}: {NONE_OF_KIND[kind]}")
+
+    def clip_files(self, video: str) -> ClipFiles:
+        if video not in self._files:
+            self._files[video] = self.locate(self.videos, self._padded_ids.get(video, video))
+        return self._files[video]
+
+    def prompting(self, chosen: Prompting) -> Prompting:
+        """With the benchmark's own way of asking for yes or no, unless the user chose one."""
+        return replace(chosen, suffix=cmm.SUFFIX) if self.format == "cmm" and chosen.suffix == YES_NO_SUFFIX else chosen
+
+    @cached_property
+    def _padded_ids(self) -> dict[str, str]:
+        return {} if self.format else padded_ids(self.videos)
+
+
+def load_dataset(source: str, name: str | None = None, videos: Path | None = None, limit: int | None = None) -> Dataset:
+    """`source` may name its columns, as in `q.csv:question=prompt_en,label=gold`."""
+    given = DEMO_FILE if source == DEMO else user_path(source)
+    path = bare_file(given)
+    rows = plain.read_questions(given, *(benchmark.COLUMNS for benchmark in BENCHMARKS))
+    benchmark = next((benchmark for benchmark in BENCHMARKS if benchmark.recognises(rows[0], path)), None)
+    layout = benchmark.convert(rows, path) if benchmark else Layout(rows)
+    if videos is None or source == DEMO:
+        videos = _default_folder(path, layout)
+    rows = layout.rows
+    questions = plain.row_by_row(rows)
+    pairs = list(zip(questions, rows, strict=True))
+    return Dataset(
+        name or (DEMO if source == DEMO else path.stem),
+        path,
+        videos,
+        tuple(sorted(questions, key=lambda question: question.id)),
+        limit,
+        plain.twins_from(rows),
+        layout.format,
+        layout.locate,
+        {own.id: ids for own, row in pairs if (ids := row.texts(plain.ID))},
+        None if layout.has_open_answers else plain.stray_label(rows, questions),
+        _other_names(pairs),
+        benchmark is cmm,
+        {own.id: f"{row.place}: `{column}`" for own, row in pairs if (column := hidden_options(row, own))},
+    )
+
+
+def _other_names(pairs: list[tuple[Question, Row]]) -> dict[str, set[str]]:
+    names: dict[str, set[str]] = defaultdict(set)
+    columns = [name for name in plain.VIDEO if name in pairs[0][1].cells][1:]
+    for question, row in pairs if columns else ():
+        names[question.video].update(row.texts(columns).values())
+    return names
+
+
+def _default_folder(path: Path, layout: Layout) -> Path:
+    """One of the layout's, or the file's own if the first clip's path starts there."""
+    folders = [path.parent / name for name in layout.folders]
+    usual = next(filter(Path.is_dir, folders), folders[0])
+    first = layout.rows[0].required(plain.VIDEO)
+    found = (folder for folder in (usual, path.parent) if os.path.isfile(layout.locate(folder, first).paths[0]))  # noqa: PTH113
+    return next(found, usual)

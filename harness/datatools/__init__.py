@@ -1,0 +1,1 @@
+"""Builds conflict benchmarks from labelled clips, and checks question files."""

@@ -1,0 +1,129 @@
+"""What can be scored without the clips: by one constant answer, or from a question's wording."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+from ..base.text import escaped, percent, quoted
+from ..data.questions import QA, Question, by_slice, of_kind
+from ..data.reading import NO, YES
+from ..data.rows import tidy
+from ..tasks.yes_no.tables import Table
+
+COIN = 0.5
+
+
+def comparable(text: str) -> str:
+    return tidy(text).casefold()
+
+
+@dataclass(frozen=True)
+class WordingScores:
+    score: float
+    """`held_out`, except that no task's Yes/No questions score less than a coin."""
+    held_out: float
+    """Of the most common label of each wording on the other clips. It falls to 0 where the labels are balanced,
+    because leaving a Yes out makes No the majority."""
+    ceiling: float
+    """The most that any rule which reads only the wording could score."""
+
+
+@dataclass(frozen=True)
+class YesNoSkew:
+    n: int
+    yes: int
+    no: int
+    always_no: float
+    wording: WordingScores
+
+
+@dataclass(frozen=True)
+class OpenSkew:
+    n: int
+    most_common: str
+    most_common_share: float
+    wording: WordingScores
+
+
+@dataclass(frozen=True)
+class Skew:
+    yes_no: dict[str, YesNoSkew]
+    open: dict[str, OpenSkew]
+    """Of the rows that are neither Yes/No questions nor captions."""
+    captions: int
+
+    @classmethod
+    def of(cls, questions: Sequence[Question]) -> Self:
+        key = cache(comparable)
+        answered = of_kind(questions, QA)
+        open_slices = by_slice((question for question in answered if not question.is_yes_no), QA)
+        return cls(
+            {name: _yes_no_skew(own, key) for name, own in by_slice(questions).items()},
+            {name: _open_skew(own, key) for name, own in open_slices.items()},
+            len(questions) - len(answered),
+        )
+
+
+def _yes_no_skew(questions: Sequence[Question], key: Callable[[str], str]) -> YesNoSkew:
+    labels = Counter(question.label for question in questions)
+    n = len(questions)
+    return YesNoSkew(n, labels[YES], labels[NO], labels[NO] / n, _wording_scores(questions, key, COIN))
+
+
+def _open_skew(questions: Sequence[Question], key: Callable[[str], str]) -> OpenSkew:
+    [(label, count)] = Counter(key(question.label) for question in questions).most_common(1)
+    return OpenSkew(len(questions), label, count / len(questions), _wording_scores(questions, key, 0))
+
+
+def _wording_scores(questions: Sequence[Question], key: Callable[[str], str], guess: float) -> WordingScores:
+    """`guess` is what a question scores when no other clip has its wording."""
+    wordings: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for question in questions:
+        wordings[question.task, key(question.text)][question.video].append(key(question.label))
+    held_out: dict[str, float] = defaultdict(float)
+    ceiling = 0
+    for (task, _), clips in wordings.items():
+        totals = Counter(label for labels in clips.values() for label in labels)
+        ceiling += max(totals.values())
+        held_out[task] += guess * totals.total() if len(clips) == 1 else _right_when_held_out(clips.values(), totals)
+    sizes = Counter(question.task for question in questions)
+    score = sum(max(held_out[task], guess * size) for task, size in sizes.items())
+    return WordingScores(*(right / len(questions) for right in (score, sum(held_out.values()), ceiling)))
+
+
+def _right_when_held_out(clips: Iterable[list[str]], totals: Mapping[str, int]) -> float:
+    """A tie between labels gives each its share."""
+    # Counting the labels that have each total spares a pass over thousands of open answers for every clip.
+    labels_with_total = Counter(totals.values())
+    right = 0.0
+    for labels, alike in Counter(tuple(sorted(labels)) for labels in clips).items():
+        own = Counter(labels)
+        without = labels_with_total.copy()
+        for label, count in own.items():
+            without[totals[label]] -= 1
+            without[totals[label] - count] += 1
+        top = max(+without)
+        right += alike * sum(count for label, count in own.items() if totals[label] - count == top) / without[top]
+    return right
+
+
+def skew_tables(skew: Skew) -> list[str]:
+    def wording(scores: WordingScores) -> list[str]:
+        return [percent(scores.score), percent(scores.ceiling)]
+
+    last = ["Wording alone", "At most"]
+    yes_no = [
+        [escaped(name), f"{s.yes:,}", f"{s.no:,}", percent(s.always_no), *wording(s.wording)]
+        for name, s in skew.yes_no.items()
+    ]
+    open_answers = [
+        [escaped(name), f"{s.n:,}", quoted(s.most_common, 20), percent(s.most_common_share), *wording(s.wording)]
+        for name, s in skew.open.items()
+    ]
+    tables = [
+        Table("Yes/No questions", ["Slice", "Yes", "No", "Always No", *last], yes_no),
+        Table("Open questions", ["Slice", "N", "Most common", "Share", *last], open_answers),
+    ]
+    return [str(table) for table in tables if table.rows]

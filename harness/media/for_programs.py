@@ -1,0 +1,63 @@
+"""A clip as files for another program, really muted, blanked or mended."""
+
+import wave
+from pathlib import Path
+
+import av
+
+from ..compute.replicas import MEDIA_SECONDS, time_limit
+from .clip import SAMPLE_RATE, Clip
+from .container import open_media
+from .copies import LOSSLESS, black, encoded, write_copy
+
+# vLLM takes decoded samples as they are: integers are not scaled, and interleaved channels are read as one.
+FLOAT = "pcm_f32le"
+BLACK_VIDEO_SIDE, BLACK_VIDEO_FPS = 112, 8
+
+
+def wav_file(clip: Clip, folder: Path) -> Path:
+    path = folder / "sound.wav"
+    with time_limit(MEDIA_SECONDS), wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+        file.writeframes(clip.sound().tobytes())
+    return path
+
+
+def float_wav_file(clip: Clip, folder: Path) -> Path:
+    path = folder / "sound.wav"
+    with time_limit(MEDIA_SECONDS), av.open(str(path), "w") as output:
+        output.mux(list(encoded(output, FLOAT, clip.sound(), 0)))
+    return path
+
+
+def black_video_file(frames: int, folder: Path) -> Path:
+    path = folder / "black.mp4"
+    with av.open(str(path), "w") as output:
+        output.mux(list(black(output, frames, BLACK_VIDEO_FPS, BLACK_VIDEO_SIDE, BLACK_VIDEO_SIDE)))
+    return path
+
+
+def video_file(clip: Clip, folder: Path, *, drop_sound: bool = False, float_sound: bool = False) -> Path:
+    """The picture with the clip's sound, from whichever file that comes, and with no other."""
+    video, audio = clip.info.video, clip.info.audio
+    keeps_sound = (
+        (whole := clip.files.whole)
+        and not (clip.mute or drop_sound or (audio and audio.mends))
+        and (not float_sound or _is_float(whole))
+    )
+    assert clip.files.picture and video  # Clips are checked before a run.
+    if keeps_sound and not (clip.blank or video.hdr):
+        return clip.files.picture.absolute()
+    with time_limit(MEDIA_SECONDS):
+        rewrites_sound = clip.has_sound and not (drop_sound or keeps_sound) and (clip.mute or audio)
+        sound = clip.sound() if rewrites_sound else None
+        codec = "aac" if clip.mute else FLOAT if float_sound else LOSSLESS
+        given = None if clip.mute or drop_sound else audio
+        return write_copy(clip.files.picture, folder, video, given, sound, codec=codec, blank=clip.blank)
+
+
+def _is_float(path: Path) -> bool:
+    """Whether its sound decodes to one row of floats per channel. vLLM reads the first track, so there is no other."""
+    with time_limit(MEDIA_SECONDS), open_media(path) as source:
+        tracks = source.streams.audio
+        return len(tracks) <= 1 and all(track.format and track.format.name == "fltp" for track in tracks)

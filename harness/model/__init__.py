@@ -1,0 +1,1 @@
+"""Models as the driver sees them: their kinds, files and answers."""

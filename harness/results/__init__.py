@@ -1,0 +1,1 @@
+"""Tasks, metrics, results and the gate."""

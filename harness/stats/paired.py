@@ -1,0 +1,141 @@
+"""Measures one metric's change between two sets of answers to the same questions."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..data.reading import NO, YES
+from ..results.items import Item
+from ..tasks.yes_no.tally import Floats, clip_numbers
+from .resampling import SEED, chance_flips, interval, resample, sign_flip_tails
+
+Flags = NDArray[np.bool_]
+POWER = 0.8
+ORDERS = 4
+"""What fails in four random orders fails in another four times in five, as POWER asks."""
+SCORE_STEPS = 128
+COLLAPSE_SHARE = 1 / 5
+COLLAPSE_CLIPS = 3
+
+
+class Answers:
+    """A slice's items as arrays."""
+
+    def __init__(self, items: Sequence[Item]) -> None:
+        self.items = items
+        columns = [(i.label == YES, i.reading == YES, i.reading == NO, i.is_exact) for i in items]
+        self.truth_yes, self.said_yes, said_no, self.exact = np.array(columns, dtype=bool).T
+        self.parsed = self.said_yes | said_no
+        self.right: Flags = self.parsed & (self.said_yes == self.truth_yes)
+        self.every = np.ones(len(items), dtype=bool)
+
+    @cached_property
+    def clips(self) -> NDArray[np.intp]:
+        return clip_numbers(self.items)
+
+
+@dataclass(frozen=True)
+class Gated:
+    hit: Callable[[Answers], Flags]
+    among: Callable[[Answers], Flags]
+    labels: frozenset[str] = frozenset()
+    """The ground truths that a slice must have."""
+
+
+GATED = {
+    "accuracy": Gated(lambda a: a.right, lambda a: a.every),
+    "accuracy_gt_yes": Gated(lambda a: a.right, lambda a: a.truth_yes, frozenset([YES])),
+    "accuracy_gt_no": Gated(lambda a: a.right, lambda a: ~a.truth_yes, frozenset([NO])),
+    "balanced_accuracy": Gated(lambda a: a.right, lambda a: a.every, frozenset([YES, NO])),
+    "exact_accuracy": Gated(lambda a: a.right, lambda a: a.exact),
+    "instruction_following": Gated(lambda a: a.exact, lambda a: a.every),
+    "yes_rate": Gated(lambda a: a.said_yes, lambda a: a.parsed, frozenset([YES, NO])),
+}
+
+
+@cache
+def _unmoved_interval() -> tuple[float, float]:
+    """In answers."""
+    return interval(0, chance_flips())
+
+
+class Paired:
+    """The change in a weighted mean of one value per question. A weight of zero leaves a question out."""
+
+    def __init__(self, old: Floats, new: Floats, weights: Floats, clips: NDArray[np.intp]) -> None:
+        self._values, self._clips, self._weights = (old, new), clips, weights
+        self.n = int(np.count_nonzero(weights))
+        self.moves = (new - old) * (weights != 0)
+        self.old, self.new = (float(side @ weights / self.n) if self.n else None for side in (old, new))
+        # The exact test needs whole numbers. Rounding changes its statistic a little, not its level.
+        per_clip = self._by_clip(self.moves * np.rint(4 * weights))
+        if (self.moves % 1).any() and per_clip.any():
+            per_clip = np.rint(per_clip / np.abs(per_clip).max() * SCORE_STEPS)
+        self.per_clip = per_clip.astype(np.int64)
+        self.p_fell, self.p_rose = sign_flip_tails(self.per_clip)
+
+    @property
+    def change(self) -> float:
+        return float(self.moves @ self._weights / self.n) if self.n else 0.0
+
+    @property
+    def p_moved(self) -> float:
+        return min(1.0, 2 * min(self.p_fell, self.p_rose))
+
+    def interval(self) -> tuple[float, float]:
+        if not self.moves.any():
+            low, high = _unmoved_interval()
+            return (low / self.n, high / self.n) if self.n else (0.0, 0.0)
+        totals = resample(np.stack([self._by_clip(self.moves * self._weights), self._by_clip(self._weights)], axis=1))
+        return interval(self.change, (totals[:, 0] + chance_flips()) / totals[:, 1])
+
+    def lost(self, better: int) -> Floats:
+        """Each clip's net loss in answers. A score counts by the share of it that went, whatever its scale."""
+        larger = np.maximum(*self._values)
+        return self._by_clip(-better * self.moves / np.where(larger > 0, larger, 1))
+
+    def collapsed(self, better: int, margin: float) -> bool:
+        """A loss that needs no test: a fifth of the answers over several clips, or half anywhere, and `margin` more."""
+        lost, sizes = self.lost(better), self._by_clip(np.sign(self._weights))
+        is_spread = np.count_nonzero((lost > 0) & (lost / COLLAPSE_SHARE >= sizes)) >= COLLAPSE_CLIPS
+        return bool(lost.sum() > self.n * (COLLAPSE_SHARE if is_spread else 1 / 2) + margin + 1e-9)
+
+    def detectable_drop(self, fails: Callable[["Paired"], bool], least: float) -> float | None:
+        """Of a share: breaks more and more right answers until it `fails`, then allows for luck in the other flips."""
+        old, new = self._values
+        by_clip = self._by_clip(self.moves)
+        # The flips that cancel out are noise, which another run would have too. The rest is this run's own change.
+        excess = (by_clip * np.sign(by_clip.sum())).clip(0)
+        is_noise = (excess == 0) | (excess.cumsum() > abs(by_clip.sum()))
+        noisy = np.where(is_noise[self._clips], new, old)
+        right, random = np.flatnonzero(noisy * self._weights), np.random.default_rng(SEED)
+        needed = int(least * self.n) + 1
+        for _ in range(ORDERS):
+            turn = np.full(len(old), np.inf)
+            turn[right] = random.permutation(len(right))
+            while not fails(Paired(old, noisy * (turn >= needed), self._weights, self._clips)):
+                if needed >= len(right):
+                    return None
+                needed += 1 + needed // 16
+        luck = NormalDist().inv_cdf(POWER) * float(np.linalg.norm(by_clip[is_noise]))
+        return min(math.ceil(needed - by_clip[is_noise].sum() + luck), float(old @ self._weights)) / self.n
+
+    def _by_clip(self, values: Floats) -> Floats:
+        return np.bincount(self._clips, values).astype(float)
+
+
+class PairedChange(Paired):
+    """Of a Yes/No metric, over the questions that count for it on both sides, so that the denominator is the same."""
+
+    def __init__(self, metric: str, old: Answers, new: Answers) -> None:
+        gated = GATED[metric]
+        weights = (gated.among(old) & gated.among(new)).astype(float)
+        if metric == "balanced_accuracy":
+            share_yes = new.truth_yes.mean()
+            weights = np.where(new.truth_yes, 0.5 / share_yes, 0.5 / (1 - share_yes))
+        super().__init__(gated.hit(old).astype(float), gated.hit(new).astype(float), weights, new.clips)

@@ -1,0 +1,94 @@
+"""Intervals and tests that treat the clip, not the question, as the independent unit."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..tasks.yes_no.tally import Floats
+
+SEED = 0
+RESAMPLES = 4000
+CONFIDENCE = 0.95
+_CLIPS_PER_BLOCK = 256
+_BLOCKS_KEPT = 16
+
+
+@lru_cache(maxsize=_BLOCKS_KEPT)
+def _weights(block: int) -> Floats:
+    return np.random.default_rng([SEED, block]).standard_exponential((_CLIPS_PER_BLOCK, RESAMPLES))
+
+
+def resample(per_clip: Floats) -> Floats:
+    """[RESAMPLES, ...] totals of [clips, ...], each under a new random weighting of the clips (Bayesian bootstrap)."""
+    flat = per_clip.reshape(len(per_clip), -1)
+    repeats = None
+    if len(flat) > _BLOCKS_KEPT * _CLIPS_PER_BLOCK:
+        # Many clips have the same counts, and k weights add up to one draw from Gamma(k).
+        flat, repeats = np.unique(flat, axis=0, return_counts=True)
+    totals = np.zeros((flat.shape[1], RESAMPLES))
+    for block, start in enumerate(range(0, len(flat), _CLIPS_PER_BLOCK)):
+        clips = flat[start : start + _CLIPS_PER_BLOCK]
+        if repeats is None:
+            totals += clips.T @ _weights(block)[: len(clips)]
+        else:
+            shapes = repeats[start : start + _CLIPS_PER_BLOCK, None]
+            totals += clips.T @ np.random.default_rng([SEED, block]).standard_gamma(shapes, (len(clips), RESAMPLES))
+    return totals.T.reshape(RESAMPLES, *per_clip.shape[1:])
+
+
+@lru_cache(maxsize=64)
+def half_clips(draw: int) -> Floats:
+    """[2, RESAMPLES] weights for half a clip of hits and half a clip of misses: Jeffreys's prior."""
+    return np.random.default_rng([SEED, 1, draw]).standard_gamma(0.5, (2, RESAMPLES))
+
+
+def chance_flips() -> Floats:
+    """[RESAMPLES] of half an answer fixed, less half an answer broken: without it, one flip would exclude zero."""
+    fixed, broken = half_clips(0)
+    flips: Floats = fixed - broken
+    return flips
+
+
+def interval(value: float, resampled: Floats) -> tuple[float, float]:
+    """Percentiles, widened where needed to hold the value: at 0% or 100% every resample is on one side."""
+    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return min(float(low), value), max(float(high), value)
+
+
+def sign_flip_tails(differences: NDArray[np.int64]) -> tuple[float, float]:
+    """The chance of a sum this low, and of one this high, if each clip's old and new answers could swap.
+
+    Exact over all 2^clips swaps, so it has no seed and no smallest p-value.
+    """
+    moved = differences[differences != 0]
+    if not len(moved):
+        return 1.0, 1.0
+    moved = moved // np.gcd.reduce(np.abs(moved))
+    sizes, counts = np.unique(np.abs(moved), return_counts=True)
+    span, rises = int(sizes @ counts), int(moved[moved > 0].sum())
+    # The rises sum to a value in 0..span. Its distribution is a convolution, and so a product of spectra.
+    length = 1 << span.bit_length()
+    angles = np.pi * np.arange(length // 2 + 1) / length
+    spectrum = np.exp(-1j * angles * span)
+    for size, count in zip(sizes, counts, strict=True):
+        spectrum *= np.cos(angles * size) ** count
+    chances = np.fft.irfft(spectrum, length)[: span + 1].clip(0)
+    return min(1.0, float(chances[: rises + 1].sum())), min(1.0, float(chances[rises:].sum()))
+
+
+def benjamini_hochberg(p_values: Sequence[float]) -> list[float]:
+    """q-values: the share of false discoveries to expect among those at least this strong."""
+    order = np.argsort(p_values, kind="stable")[::-1]
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.minimum.accumulate(np.asarray(p_values)[order] * len(order) / np.arange(len(order), 0, -1))
+    return list(map(float, adjusted))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false alarm among them stays at the level that they are held to."""
+    order = np.argsort(p_values, kind="stable")
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return list(map(float, adjusted))

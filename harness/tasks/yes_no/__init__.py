@@ -1,0 +1,1 @@
+"""Questions whose label is Yes or No."""

@@ -1,0 +1,103 @@
+"""The one path from a clip to a prefix, for answers and probes. Each distinct input is read and encoded once."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterable
+from concurrent.futures import Executor, Future, wait
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.files import digest
+from avconflict.harness.compute.replicas import MEDIA_SECONDS, time_limit
+from avconflict.harness.data.prompting import Inputs
+from avconflict.harness.media.clip import Clip, open_clip
+from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.media.helpers import Decoding, in_this_process
+
+from .decoding.formulas import add_noise
+from .family import Family, Sense
+from .tokens import Modality, Tokens
+
+
+@dataclass
+class View:
+    """A clip as one variant takes it in."""
+
+    clip: Clip
+    inputs: Inputs
+    senses: dict[str, Sense]
+
+
+class LoadedModel:
+    def __init__(self, family: Family, decoding: Decoding = in_this_process, kept_bytes: float = math.inf) -> None:
+        """Past `kept_bytes`, the features that were used longest ago are dropped."""
+        self.family, self._decoding, self._kept_bytes = family, decoding, kept_bytes
+        self._ahead: dict[tuple[str, str], Future[Any]] = {}
+        self._features: OrderedDict[tuple[str, str], Any] = OrderedDict()
+
+    def views(self, files: ClipFiles, inputs: Inputs, variants: Iterable[Path | None]) -> list[View]:
+        clip = open_clip(files, inputs, self._decoding)
+        with time_limit(MEDIA_SECONDS):  # A muted sound is decoded for its length.
+            return [View(clip, inputs, self.family.senses(clip, inputs, variant)) for variant in variants]
+
+    def read_ahead(self, views: Iterable[View], threads: Executor) -> None:
+        senses = {(name, sense.key): sense for view in views for name, sense in view.senses.items()}
+        self._ahead = {key: threads.submit(_read, sense) for key, sense in senses.items()}
+        wait(self._ahead.values())
+
+    def knows(self, view: View) -> bool:
+        return all((name, sense.key) in self._features for name, sense in view.senses.items())
+
+    def encode(self, view: View) -> Tokens:
+        """Its prefix. The view's variant must be in use."""
+        return self.family.prefix(
+            {name: self._encoded(name, sense) for name, sense in view.senses.items()}, view.inputs
+        )
+
+    def noised(self, view: View, question: str, modalities: frozenset[Modality], seed: int) -> Tokens:
+        """The noise depends on the clip's content, the question, the branch and the seed, and on nothing else."""
+        content = digest([track and track.fingerprint for track in (view.clip.info.video, view.clip.info.audio)])
+        drawn_for = digest(content, question, sorted(modalities), seed)
+        noise = partial(add_noise, random=torch.Generator().manual_seed(int(drawn_for[:15], 16)))
+        features = {}
+        for name, sense in view.senses.items():
+            distorted = self.family.distorted(name, self._decoded(name, sense), modalities, noise)
+            features[name] = self._encoded(name, sense) if distorted is None else sense.encode(distorted)
+        return self.family.prefix(features, view.inputs)
+
+    def question_ids(self, prefix: Tokens, questions: Iterable[str], inputs: Inputs) -> list[list[int]]:
+        asked = [self.family.question_ids(question, inputs, given=prefix.senses) for question in questions]
+        needed = prefix.next_position + max(map(len, asked))
+        if needed > (limit := self.family.stack.config.max_position_embeddings):
+            raise InputError(f"the clip and question take {needed:,} positions, but the model has {limit:,}")
+        return asked
+
+    def _decoded(self, name: str, sense: Sense) -> Any:
+        ahead = self._ahead.get((name, sense.key))
+        return ahead.result() if ahead else _read(sense)
+
+    def _encoded(self, name: str, sense: Sense) -> Any:
+        key = name, sense.key
+        if key not in self._features:
+            self._features[key] = sense.encode(self._decoded(name, sense))
+        self._features.move_to_end(key)
+        features = self._features[key]
+        while sum(map(_bytes, self._features.values())) > self._kept_bytes:
+            self._features.popitem(last=False)
+        return features
+
+
+def _read(sense: Sense) -> Any:
+    with time_limit(MEDIA_SECONDS):
+        return sense.read()
+
+
+def _bytes(features: Tensor | Tokens) -> int:
+    tensors = [features.embeds, *features.extras.values()] if isinstance(features, Tokens) else [features]
+    return sum(tensor.nbytes for tensor in tensors)

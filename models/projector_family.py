@@ -1,0 +1,121 @@
+"""Families made of two frozen towers, two projectors and a language model. These can be trained."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache, lru_cache, partial
+from itertools import chain, cycle
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from avconflict.harness.data.prompting import Inputs
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.model.variants import CONNECTOR_FILE, Fusion, read_record
+
+from .family import Family, Sense
+from .fusion import Connector
+from .tensors import load_weights
+from .tokens import BOTH_SENSES, Modality, Tokens
+
+MEDIA_TAG = "<video>"
+SENSES = {"video": Modality.VIDEO, "audio": Modality.AUDIO}
+
+
+class ProjectorFamily(Family):
+    system_prompt: str | None = None
+    """Used when the user sets none. None leaves it to the chat template."""
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        end_tokens: Sequence[int],
+        connector: Connector,
+    ) -> None:
+        super().__init__(model, tokenizer, end_tokens)
+        self.connector = connector
+        self._connectors: dict[Path | None, Connector] = {None: connector}
+        self._fusion = cache(_fusion_of)
+        self._prompt_ids = lru_cache(maxsize=4096)(self._tokenize_prompt)
+
+    @abstractmethod
+    def fused_senses(self, clip: Clip, inputs: Inputs, fusion: Fusion) -> dict[str, Sense]:
+        """`video` and `audio`, if given and taken in. For a timed fusion both cover the picture's seconds."""
+
+    @abstractmethod
+    def actc_totals(self, inputs: Inputs) -> dict[Modality, int]:
+        """How many tokens of each modality ACTC gives."""
+
+    def senses(self, clip: Clip, inputs: Inputs, variant: Path | None) -> dict[str, Sense]:
+        return self.fused_senses(clip, inputs, self._fusion(variant))
+
+    def distorted(
+        self, sense: str, decoded: Any, modalities: Collection[Modality], change: Callable[[Tensor], Tensor]
+    ) -> Any | None:
+        if SENSES[sense] not in modalities:
+            return None
+        return change(decoded) if isinstance(decoded, Tensor) else list(map(change, decoded))
+
+    def use(self, variant: Path | None) -> None:
+        super().use(variant)
+        if variant not in self._connectors:
+            assert variant is not None
+            connector = self._connectors[None]
+            if read_record(variant):
+                connector = self.copy_connector(connector, self._fusion(variant)).requires_grad_(False)
+                load_weights(connector, variant / CONNECTOR_FILE)
+            self._connectors[variant] = connector
+        self.connector = self._connectors[variant]
+
+    def copy_connector(self, source: Connector, fusion: Fusion) -> Connector:
+        width = self.stack.config.hidden_size
+        return Connector(copy.deepcopy(source.video), copy.deepcopy(source.audio), fusion, width).eval()
+
+    def prefix(self, features: Mapping[str, Any], inputs: Inputs, dropped: Modality | None = None) -> Tokens:
+        opening, _ = self._prompt_ids(("",), inputs.system_prompt, bool(features))
+        text = self.text(opening, range(len(opening))).embeds
+        streams = {modality: features[name] for name, modality in SENSES.items() if name in features}
+        media = self.connector(streams, self.actc_totals(inputs), dropped) if streams else []
+        stretches = [(Modality.TEXT, text), *media]
+        embeds = torch.cat([embeds.to(text) for _, embeds in stretches])
+        modality = torch.tensor([modality for modality, embeds in stretches for _ in range(len(embeds))])
+        return Tokens(embeds, torch.arange(len(embeds)), modality)
+
+    def question_ids(
+        self,
+        question: str,
+        inputs: Inputs,
+        history: Sequence[tuple[str, str]] = (),
+        *,
+        given: frozenset[Modality] = BOTH_SENSES,
+    ) -> list[int]:
+        """`history` holds the conversation's earlier questions and answers."""
+        return self._prompt_ids((*chain.from_iterable(history), question), inputs.system_prompt, bool(given))[1]
+
+    def _tokenize_prompt(
+        self, turns: tuple[str, ...], system_prompt: str | None, has_media: bool
+    ) -> tuple[list[int], list[int]]:
+        """The ids on either side of the media, which opens the first turn."""
+        system = self.system_prompt if system_prompt is None else system_prompt
+        messages = [] if system is None else [{"role": "system", "content": system}]
+        for role, turn in zip(cycle(["user", "assistant"]), [f"{MEDIA_TAG}\n{turns[0]}", *turns[1:]]):
+            messages.append({"role": role, "content": turn})
+        prompt = str(self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True))
+        # The user's own text may hold the tag too: ours is the first after the system prompt.
+        pieces = prompt.split(MEDIA_TAG)
+        ours = (system or "").count(MEDIA_TAG) + 1
+        before, after = MEDIA_TAG.join(pieces[:ours]), MEDIA_TAG.join(pieces[ours:])
+        encode = partial(self.tokenizer.encode, add_special_tokens=False)
+        if has_media:
+            return encode(before), encode(after)
+        whole = encode(before + after)
+        return whole[:1], whole[1:]
+
+
+def _fusion_of(variant: Path | None) -> Fusion:
+    record = read_record(variant) if variant else None
+    return record.fusion if record else Fusion()

@@ -1,0 +1,216 @@
+"""Families that transformers implements whole: their own processor and towers build the prefix."""
+
+import copy
+import inspect
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from fractions import Fraction
+from functools import cache, lru_cache, partial
+from pathlib import Path
+from typing import Any, ClassVar, Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import BatchFeature
+
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.prompting import Inputs
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.inspection import VideoTrack
+from avconflict.harness.model.checkpoints import BaseWeights
+
+from .adapter_layouts import Layout
+from .adapters import Adapters
+from .family import Family, Sense
+from .loading import load_pretrained
+from .shared_picture import PIXELS, SharedPicture
+from .tokens import BOTH_SENSES, Modality, Tokens
+
+SUPPORTED_LAYERS = {"full_attention", "sliding_attention"}
+MEDIA_INPUTS = {PIXELS: Modality.VIDEO, "input_features": Modality.AUDIO}
+
+
+class _StackReached(Exception):
+    """Ends a forward pass where the language model would begin, and carries its arguments out."""
+
+
+def frame_rate(video: VideoTrack) -> float:
+    """As the file states it. Rounding error would move a frame on a whole second into the second before."""
+    return float(Fraction(video.fps).limit_denominator(100_000))
+
+
+class TransformersFamily(Family):
+    model_class: ClassVar[Any]
+    processor_class: ClassVar[Any]
+    end_tags: ClassVar[tuple[str, ...]]
+    """They stop an answer, as do those of the checkpoint's generation config."""
+    system_prompt: ClassVar[str | None] = None
+    """Used when the user sets none. None leaves it to the chat template."""
+    adapter_layouts: ClassVar[Sequence[Layout]] = ()
+
+    @classmethod
+    def load(cls, base: BaseWeights, dtype: torch.dtype, devices: Sequence[str]) -> Self:
+        processor = cls.processor_class.from_pretrained(base.folder())
+        return cls(load_pretrained(cls.model_class, base.folder(), dtype, devices), processor, str(base.folder()))
+
+    def __init__(self, model: Any, processor: Any, source: str) -> None:
+        self.takes = BOTH_SENSES if getattr(model.config, "audio_config", None) else frozenset({Modality.VIDEO})
+        self.processor, tokenizer = processor, processor.tokenizer
+        if absent := set(self.end_tags) - tokenizer.get_vocab().keys():
+            raise InputError(f"{source}: the tokenizer lacks {', '.join(sorted(absent))}")
+        configured = np.ravel(model.generation_config.eos_token_id or []).tolist()
+        super().__init__(model, tokenizer, [*tokenizer.convert_tokens_to_ids(list(self.end_tags)), *configured])
+        if unsupported := set(getattr(self.stack.config, "layer_types", None) or ()) - SUPPORTED_LAYERS:
+            raise InputError(f"{source}: layers with {', '.join(sorted(unsupported))} are not supported")
+        self.adapters = Adapters(model, self.adapter_layouts)
+        self._changes_prefix = cache(
+            partial(self.adapters.reaches_outside, [self.stack.get_submodule("layers"), self.head])
+        )
+        self._prompt_ids = lru_cache(maxsize=4096)(self._tokenize)
+        # A picture lasts as long as some clip's sense refers to it.
+        self._pictures: WeakValueDictionary[object, SharedPicture] = WeakValueDictionary()
+        self._finding_picture = threading.Lock()
+        # A fast tokenizer is safe in several threads only while no call changes its padding or truncation.
+        # This call switches both off, and no later one asks for them.
+        self._tokenize("")
+
+    @abstractmethod
+    def frame_picks(self, video: VideoTrack, count: int | None) -> list[int]:
+        """The makers' choice of frames. `count` is the user's, if any."""
+
+    def processor_options(self, clip: Clip, picks: list[int], samples: int) -> dict[str, Any]:
+        """Further arguments of the processor, for these frames and this much sound, if any. It must not cut sound."""
+        return {}
+
+    def model_options(self, given: frozenset[Modality]) -> dict[str, Any]:
+        """Arguments of the model that the processor does not give."""
+        return {}
+
+    def extras(self, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
+        """The per-token inputs among the language model's arguments, besides embeddings and positions."""
+        return {}
+
+    def closing_tag(self, given: frozenset[Modality]) -> str:
+        """The special token that ends the media in a prompt, and with it the prefix."""
+        return str(self.processor.audio_token if Modality.AUDIO in given else self.processor.video_token)
+
+    def media_parts(self, given: frozenset[Modality]) -> list[str]:
+        return [modality.name.lower() for modality in sorted(given)]
+
+    def prompt(self, question: str, system: str | None, given: frozenset[Modality]) -> str:
+        content = [*({"type": part} for part in self.media_parts(given)), {"type": "text", "text": question}]
+        messages = [{"role": "system", "content": [{"type": "text", "text": system}]}] if system else []
+        messages.append({"role": "user", "content": content})
+        return str(self.processor.apply_chat_template(messages, add_generation_prompt=True))
+
+    def senses(self, clip: Clip, inputs: Inputs, variant: Path | None) -> dict[str, Sense]:
+        present = {Modality.VIDEO: clip.has_picture, Modality.AUDIO: clip.has_sound}
+        given = frozenset(modality for modality in self.takes if present[modality])
+        if not given:
+            return {}
+        seen, picks, picture = None, [], None
+        if clip.has_picture:
+            picture_key, video = clip.picture_key, clip.info.video
+            assert video is not None
+            seen, picks = (picture_key, video.fps, inputs.frames), self.frame_picks(video, inputs.frames)
+            with self._finding_picture:
+                picture = self._pictures.setdefault(seen, SharedPicture(self.processor.video_processor, clip, picks))
+        adapter = variant if variant and self._changes_prefix(variant) else None
+        key = repr((seen, clip.sound_key if Modality.AUDIO in given else None, inputs.system_prompt, adapter))
+        read = partial(self._read, clip, given, picture, picks, self._opening(inputs, given))
+        return {"clip": Sense(key, read, partial(self._encode, given, picture, adapter))}
+
+    def prefix(self, features: Mapping[str, Any], inputs: Inputs) -> Tokens:
+        if not features:
+            return self.text(self._prompt_ids(self.prompt("", self._system(inputs), frozenset()))[:1], [0])
+        prefix: Tokens = features["clip"]
+        return prefix
+
+    def question_ids(self, question: str, inputs: Inputs, *, given: frozenset[Modality] = BOTH_SENSES) -> list[int]:
+        given &= self.takes
+        whole = self._prompt_ids(self.prompt(question, self._system(inputs), given))
+        return whole[len(self._prompt_ids(self._opening(inputs, given))) if given else 1 :]
+
+    def distorted(
+        self, sense: str, decoded: Any, modalities: Collection[Modality], change: Callable[[Tensor], Tensor]
+    ) -> BatchFeature:
+        changed = {name: change(decoded[name]) for name, modality in MEDIA_INPUTS.items() if modality in modalities}
+        return BatchFeature({**decoded, **changed})
+
+    def _system(self, inputs: Inputs) -> str | None:
+        return self.system_prompt if inputs.system_prompt is None else inputs.system_prompt
+
+    def _opening(self, inputs: Inputs, given: frozenset[Modality]) -> str:
+        before, tag, _ = self.prompt("", self._system(inputs), given).rpartition(self.closing_tag(given))
+        if not tag:
+            raise InputError(f"the model's chat template leaves out {self.closing_tag(given)}")
+        return before + tag
+
+    def _text_options(self, text: str) -> dict[str, bool]:
+        has_bos = self.tokenizer.bos_token is not None and text.startswith(self.tokenizer.bos_token)
+        return {"add_special_tokens": not has_bos, "padding": False, "truncation": False}
+
+    def _tokenize(self, text: str) -> list[int]:
+        return list(self.processor.tokenizer(text, **self._text_options(text)).input_ids)
+
+    def _read(
+        self, clip: Clip, given: frozenset[Modality], picture: SharedPicture | None, picks: list[int], opening: str
+    ) -> BatchFeature:
+        sounds = [clip.sound().astype(np.float32) / 32768] if Modality.AUDIO in given else []
+        options = self.processor_options(clip, picks, sum(map(len, sounds)))
+        video_options = {"do_sample_frames": False, "input_data_format": "channels_first"}
+        processor = copy.copy(self.processor)
+        processor.video_processor = picture or processor.video_processor
+        batch: BatchFeature = processor(
+            text=[opening],
+            videos=[picture.outline] if picture else None,
+            audio=sounds or None,
+            text_kwargs=self._text_options(opening),
+            videos_kwargs=video_options | options.pop("videos_kwargs", {}),
+            return_tensors="pt",
+            **options,
+        )
+        return batch
+
+    def _encode(
+        self, given: frozenset[Modality], picture: SharedPicture | None, adapter: Path | None, batch: BatchFeature
+    ) -> Tokens:
+        ids = batch["input_ids"][0]
+        modality = torch.full_like(ids, Modality.TEXT)
+        modality[ids == self.processor.video_token_id] = Modality.VIDEO
+        if Modality.AUDIO in given:
+            modality[ids == self.processor.audio_token_id] = Modality.AUDIO
+            if Modality.AUDIO not in modality:
+                raise InputError("the sound is too short for the model to hear")
+        seen = {"video": picture.features(batch, adapter, self._see)} if picture else {}
+        others = self._for_the_model(batch, batch.keys() - {PIXELS})
+        arguments = self._stack_arguments(**others, **self.model_options(given), mm_encoder_outputs=seen)
+        stated = arguments.get("position_ids")
+        positions = torch.arange(len(ids)) if stated is None else stated.squeeze(-2).cpu()
+        # The text that follows has whole positions. Rotary attention depends only on their differences.
+        positions = positions + -positions[..., -1].max() % 1
+        return Tokens(arguments["inputs_embeds"][0], positions, modality, self.extras(arguments))
+
+    def _see(self, batch: BatchFeature) -> Any:
+        tower: Any = self.model.base_model.get_video_features
+        return tower(**self._for_the_model(batch, batch.keys() & inspect.signature(tower).parameters), return_dict=True)
+
+    def _for_the_model(self, batch: BatchFeature, names: Collection[str]) -> BatchFeature:
+        # Only pixels and spectrograms take the model's dtype: times must keep their precision.
+        chosen = {name: batch[name].to(self.model.dtype) if name in MEDIA_INPUTS else batch[name] for name in names}
+        return BatchFeature(chosen).to(self.device)
+
+    def _stack_arguments(self, **model_inputs: Any) -> Mapping[str, Any]:
+        def stop(stack: nn.Module, positional: Any, arguments: dict[str, Any]) -> None:
+            raise _StackReached(arguments)
+
+        with self.stack.register_forward_pre_hook(stop, with_kwargs=True):
+            try:
+                self.model(**model_inputs, use_cache=False)
+            except _StackReached as reached:
+                arguments: Mapping[str, Any] = reached.args[0]
+                return arguments
+        raise RuntimeError(f"{type(self.model).__name__} never called its language model")
