@@ -10,8 +10,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.models.families.videollama2_qwen2 import VideoLlama2
 from avconflict.models.projector_family import ProjectorFamily
 

@@ -8,13 +8,14 @@ import numpy as np
 from avhbench_shape import CLIPS, avhbench_like_rows
 
 from avconflict.harness.data.formats.plain import questions_from
-from avconflict.harness.data.prompting import Strictness
 from avconflict.harness.data.questions import ALL, MATCHING_TASK, SIGHT_TASK, SOUND_TASK, by_slice
 from avconflict.harness.data.rows import Row
 from avconflict.harness.results.gate import Gate
 from avconflict.harness.results.items import Item
-from avconflict.harness.tasks.yes_no.metrics import Estimate, score, score_gaps
-from avconflict.harness.tasks.yes_no.tally import clip_numbers
+from avconflict.harness.results.metric import score
+from avconflict.harness.results.verdict import Strictness
+from avconflict.harness.stats.estimates import Estimate, clip_numbers
+from avconflict.harness.tasks.yes_no.metrics import score_gaps
 
 DIFFERING = 0.10
 SIZES = (6, 12, 40, 200, CLIPS)

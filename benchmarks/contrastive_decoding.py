@@ -11,8 +11,9 @@ from measure import Asked, avhbench_spread, benchmark_model, both_kernels, engin
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.models.families.videollama2_qwen2 import VideoLlama2
 from avconflict.models.tokens import Modality
 

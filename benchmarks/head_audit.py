@@ -9,11 +9,11 @@ import torch
 from measure import avhbench_spread, benchmark_model, both_kernels, scratch_clips, timed
 from tabulate import tabulate
 
-from avconflict.harness.data.prompting import Inputs
+from avconflict.harness.mechanism.heads import DEFAULT_SCREEN
 from avconflict.harness.mechanism.probes import Probe, ProbedClip, decode_array
-from avconflict.harness.mechanism.settings import DEFAULT_SCREEN
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.models.family import Family
 from avconflict.models.probes import heads
 from avconflict.models.probes.readout import Readout

@@ -3,14 +3,14 @@
 import json
 from pathlib import Path
 
-from avconflict.harness.data.prompting import YES_NO_SUFFIX
+from avconflict.harness.data.prompting import Prompting
 from avconflict.harness.model.jobs import Answer
 from avconflict.harness.model.runner import Answerer
 
 
 def _look_up(answerer, missing):
     said = {
-        (path.stem.removesuffix("-old"), row["video_id"], row["text"] + YES_NO_SUFFIX): row["prediction"]
+        (path.stem.removesuffix("-old"), row["video_id"], row["text"] + Prompting.suffix): row["prediction"]
         for path in Path().glob("*-old.json")
         for row in json.loads(path.read_text())
     }

@@ -13,12 +13,13 @@ from tabulate import tabulate
 from videollama2_model import write_model
 
 from avconflict.harness.compute.devices import Placement, core_count
-from avconflict.harness.data.prompting import Inputs, Prompt, Prompting
+from avconflict.harness.data.prompting import Prompt, Prompting
 from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import Checkpoint, find_checkpoint
 from avconflict.harness.model.decoders import parse_decoder
 from avconflict.harness.model.jobs import Answer, ClipRequests, Job, Outcome, Request
-from avconflict.harness.model.runner import CLIPS_PER_JOB
+from avconflict.harness.model.kinds import CLIPS_PER_JOB
 from avconflict.models.family import Family
 from avconflict.models.loading import load_family
 from avconflict.models.runner import RunningJob

@@ -14,8 +14,9 @@ import torch
 import typer
 from authors_loop import authors_loop, prompt_embeds, stock_generate
 
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.models.loading import load_family
 from avconflict.models.probes.readout import Readout

@@ -6,12 +6,14 @@ import numpy as np
 import torch
 
 from avconflict.harness.data.datasets import DEMO, load_dataset
-from avconflict.harness.data.prompting import Inputs, Prompting
+from avconflict.harness.data.prompting import Prompting
 from avconflict.harness.data.questions import ALL
 from avconflict.harness.mechanism.audit import Sample, screen_scores
+from avconflict.harness.mechanism.heads import DEFAULT_SCREEN
 from avconflict.harness.mechanism.probes import Probe, ProbedClip
 from avconflict.harness.mechanism.samples import balanced_sample, by_clip
-from avconflict.harness.mechanism.settings import DEFAULT_SCREEN, ProbeSettings
+from avconflict.harness.mechanism.settings import ProbeSettings
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.models.loading import load_family
 from avconflict.models.probes import heads

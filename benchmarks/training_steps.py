@@ -8,8 +8,8 @@ import torch
 from measure import scratch_clips, timed
 from torch import Tensor
 
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.harness.model.variants import Fusion
 from avconflict.models.loading import load_family

@@ -1,70 +1,125 @@
-"""All that a user chose for a run of the suites, checked and parsed."""
+"""What the options come to: models, data sets, setups and cases."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 from .base.errors import InputError
-from .data.datasets import Dataset
-from .data.prompting import Inputs, Marking, Prompting, Strictness
-from .mechanism.settings import ProbeSettings
-from .model.decoders import DEFAULTS, Decoder
-from .model.external import External, Serving, refuse_ignored_settings
-from .model.specs import PREDICTIONS, ModelSpec
+from .base.options import DECLARED, Options, read_options, user_path
+from .data.datasets import DEMO, Dataset, load_dataset
+from .data.own_reader import own_reader
+from .media.perturbations import Inputs, Perturbation
+from .model.decoders import Decoder
+from .model.external import ENDPOINT, Serving, parse_judge
+from .model.kinds import FixedAnswers, Model, Setup
+from .model.specs import parse_model, split_name
+from .model.text_only import TextOnlyModel
+from .results.result import GREEDY
+from .results.task import Case, task_named
 
-ONE_MODEL = "mini-actc"
+# These concern a whole pytest run or command, and mean nothing for one result.
+SESSION_ONLY = {"model", "data", "baselines", "update", "tolerance", "exact", "json", "html", "markdown", "artifacts"}
 
 
 @dataclass(frozen=True)
-class Options:
-    models: Sequence[ModelSpec]
-    datasets: Sequence[Dataset]
-    decoders: Sequence[Decoder]
-    inputs: Inputs
-    prompting: Prompting
-    marking: Marking
-    strictness: Strictness
-    baselines: Sequence[Path]
-    """Searched in order. Updates go to the first."""
-    update: bool
-    json: Path | None
-    html: Path | None
-    markdown: Path | None
-    cache: Path | None
-    devices: str | None
-    cluster: str | None
-    dtype: str | None
-    serving: Serving
-    judge: External | None
-    probing: ProbeSettings
-    artifacts: Path | None
-    models_are_default: bool
-    decoders_are_default: bool
+class Run:
+    """A case by its names, which can go from one process to another."""
 
-    def __post_init__(self) -> None:
-        _refuse_shared_names("models", [model.name for model in self.models])
-        _refuse_shared_names("data sets", [dataset.name for dataset in self.datasets])
-        for model in self.models:
-            if model.source.startswith(PREDICTIONS) and self.inputs != Inputs():
-                raise InputError(f"{model.name}: its answers are already made, so input settings cannot change them")
-        if all(model.has_fixed_answers for model in self.models) and list(self.decoders) != [Decoder()]:
-            raise InputError(f"{self.models[0].name}: its answers are already made, so a decoder cannot change them")
-        externals = [model.external for model in self.models]
-        # A judge takes the timeout and the concurrency too.
-        serving = replace(self.serving, timeout=None, concurrency=None) if self.judge else self.serving
-        refuse_ignored_settings(externals, serving, self.inputs, self.decoders, self.dtype)
+    spec: str
+    dataset: str
+    task: str
+    decoder: str = GREEDY
+    perturb: str | None = None
 
-    def decoders_for(self, model: ModelSpec, *, comparing: bool) -> Sequence[Decoder]:
-        """Tests that compare decoders take all of them by default."""
-        if comparing and (model.has_fixed_answers or model.external):
+    def under(self, **changes: str | None) -> "Run":
+        """With another `model`, `task`, `decoder` or `perturb`, each in its one spelling."""
+        spellings: dict[str, Callable[[str], object]] = {
+            "model": str,
+            "task": task_named,
+            "decoder": Decoder.parse,
+            "perturb": Perturbation.parse,
+        }
+        if unknown := changes.keys() - spellings.keys():
+            raise InputError(f"a result can differ in its {', '.join(spellings)}; not in {min(unknown)!r}")
+        given = {name: str(spellings[name](text)) for name, text in changes.items() if text is not None}
+        return replace(self, **{"spec" if name == "model" else name: text for name, text in given.items()})
+
+
+class Configuration:
+    """Making one checks all that can be checked without touching a model or a file."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.model = cache(lambda spec: parse_model(spec, options.folder("model"), Serving.of(options)))
+        given = list(self.models(()).values())
+        _refuse_shared_names("models", [model.name for model in given])
+        self._refuse_ignored(given)
+        self._decoders = _sweeps(Decoder, options.decoder)
+        self.perturbations: Sequence[str | None] = [*_sweeps(Perturbation, options.perturb)] or [None]
+        self._are_all_fixed = bool(given) and all(isinstance(model, FixedAnswers) for model in given)
+        for model in given:
+            for decoder in self.decoders(model):
+                for perturb in self.perturbations:
+                    model.refuse(self.setup(decoder, perturb))
+        if options.judge:
+            parse_judge(options)
+        own_reader(options)
+
+    @cached_property
+    def datasets(self) -> dict[str, Dataset]:
+        datasets = [self._dataset(text) for text in dict.fromkeys(self.options.data or [DEMO])]
+        _refuse_shared_names("data sets", [dataset.name for dataset in datasets])
+        return {dataset.name: dataset for dataset in datasets}
+
+    def models(self, defaults: Iterable[str]) -> dict[str, Model]:
+        """By their specs."""
+        return {spec: self.model(spec) for spec in self.options.model or defaults}
+
+    def decoders(self, model: Model, compared: Sequence[str] | None = None) -> Sequence[str]:
+        """`compared` are a test's own defaults. Beside other models, fixed answers go without a decoder."""
+        if compared and not model.has_logits:
             raise InputError(f"{model.name} only returns text, and a decoder needs a local model's logits")
-        if comparing and self.decoders_are_default:
-            return [Decoder(name) for name in DEFAULTS]
-        return [Decoder()] if model.has_fixed_answers else self.decoders
+        if isinstance(model, FixedAnswers) and not self._are_all_fixed:
+            return [GREEDY]
+        return self._decoders or _sweeps(Decoder, compared or [GREEDY])
 
-    def models_for(self, *, costly: bool) -> Sequence[ModelSpec]:
-        """By default, costly tests run on one built-in model."""
-        return [model for model in self.models if not (costly and self.models_are_default) or model.name == ONE_MODEL]
+    def setup(self, decoder: str, perturb: str | None) -> Setup:
+        options = self.options
+        inputs = Inputs(options.system_prompt, options.frames, options.reader, options.mute, options.blank)
+        setup = Setup(Decoder.parse(decoder), inputs)
+        return setup.perturbed(Perturbation.parse(perturb)) if perturb else setup
+
+    def case(self, run: Run, model: Model | None = None) -> Case:
+        """`model` is one that has no spec."""
+        model, setup = model or self.model(run.spec), self.setup(run.decoder, run.perturb)
+        model.refuse(setup)
+        task_named(run.task).check(self.options)
+        return Case(task_named(run.task), model, self.datasets[run.dataset], setup, self.options)
+
+    def _dataset(self, text: str) -> Dataset:
+        folder = self.options.folder("data")
+        name, source = split_name(text, folder)
+        source = source if source == DEMO else str(folder / user_path(source))
+        return load_dataset(source, name, self.options.videos, self.options.limit)
+
+    def _refuse_ignored(self, models: Sequence[Model]) -> None:
+        options = self.options
+        kinds = {model.external.kind if isinstance(model, TextOnlyModel) else None for model in models} or {None}
+        # A judge takes the timeout and the concurrency too.
+        if kinds == {None} and (options.revision or (options.timeout and not options.judge)):
+            raise InputError("a revision or a timeout applies only to worker:, openai: and python: models")
+        if ENDPOINT not in kinds and options.concurrency and not options.judge:
+            raise InputError("the concurrency applies only to openai: models")
+        if kinds == {ENDPOINT} and options.devices:
+            raise InputError("an endpoint runs on its server's devices, so they cannot be chosen here")
+        if options.dtype and (kind := min(filter(None, kinds), default=None)):
+            raise InputError(f"the dtype setting cannot be applied to {kind}: models")
+
+
+def _sweeps(kind: type[Decoder | Perturbation], texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(str(one) for text in texts for one in kind.sweep(text)))
 
 
 def _refuse_shared_names(what: str, names: Sequence[str]) -> None:
@@ -73,3 +128,19 @@ def _refuse_shared_names(what: str, names: Sequence[str]) -> None:
     for name in names:
         if folded.count(name.casefold()) > 1:
             raise InputError(f"two {what} are both called {name!r}; name each with NAME=...")
+
+
+def single_case(model: str | Path | Model, data: str | Path, task: str, given: Mapping[str, Any]) -> Case:
+    """From Python's arguments, which name one of each."""
+    given = dict(given)
+    if unknown := given.keys() - (DECLARED.keys() - SESSION_ONLY):
+        raise InputError(
+            f"unknown option {min(unknown)!r}; choose from {', '.join(n for n in DECLARED if n not in SESSION_ONLY)}"
+        )
+    setup = {name: given.pop(name, None) for name in ("decoder", "perturb")}
+    spec = () if isinstance(model, Model) else (str(model),)
+    configuration = Configuration(read_options(given | {"model": spec, "data": (str(data),)}))
+    run = Run("".join(spec), min(configuration.datasets), "").under(task=task, **setup)
+    case = configuration.case(run, model if isinstance(model, Model) else None)
+    case.task.slices(case.dataset)  # It may have no such questions.
+    return case

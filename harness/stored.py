@@ -1,45 +1,64 @@
-"""Reports from stored results, with no model and no pytest."""
+"""Reports on stored results, and their differences, with no model and no pytest."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from .base.errors import InputError
-from .base.text import escaped
+from .base.errors import InputError, first_few
+from .base.options import Options
+from .base.text import escaped, portable
 from .data.datasets import DEMO, Dataset, load_dataset
 from .data.formats.layout import one_file
-from .data.prompting import Strictness
-from .diff import result_files, results_in
-from .media.clip_files import ClipFiles
 from .model.specs import split_name
-from .plugin.results import Judged
-from .report.browser import Sources
-from .report.content import Report, sections
+from .report.browser import Clips
+from .report.content import Report
 from .report.outputs import Outputs, baseline_files, dataset_files
 from .report.summary import section_summary
-from .results.baselines import Verdict, judge
-from .results.files import Result
-from .results.result import Run
+from .results.baselines import Baseline, compare
+from .results.files import result_files, results_in
+from .results.result import Result
+from .results.verdict import Strictness, Verdict
 
 
-def report_on(
-    paths: Sequence[Path],
-    outputs: Outputs,
-    baselines: Path | None,
-    strictness: Strictness,
-    data: Sequence[str],
-    videos: Path | None,
-) -> Iterator[str]:
+def diff(old_path: Path, new_path: Path, strictness: Strictness) -> tuple[list[Verdict], list[str]]:
+    """The verdict on each pair, and what kept the others from being compared."""
+    old, new = results_in([old_path]), results_in([new_path])
+    if old_path.is_file() and new_path.is_file() and len(old) == len(new) == 1:
+        old = dict(zip(new, old.values(), strict=True))  # Two single runs are meant as a pair, whatever their names.
+    verdicts, problems = [], []
+    for key, result in new.items():
+        try:
+            if key not in old:
+                raise InputError("no run with this data set, model name and decoder")
+            verdicts.append(compare(old[key], result, strictness))
+        except InputError as error:
+            problems.append(f"{result.title} in {new_path}, against {old_path}: {error}")
+    if missing := [result.title for key, result in old.items() if key not in new]:
+        advice = "to compare only some, give their file or folder as OLD"
+        problems.append(f"{new_path} lacks {len(missing):,} of the runs in {old_path}; {advice}:\n{first_few(missing)}")
+    return verdicts, problems
+
+
+def diff_summary(verdict: Verdict) -> Iterator[str]:
+    """Each regression in full, then its run's table and verdict."""
+    if verdict.result and verdict.result.answers:
+        yield from (f"== {verdict.result.title}", *verdict.details)
+        yield from (str(table) for table in verdict.result.task.change_tables([verdict]) if table.rows)
+    yield str(verdict)
+
+
+def report_on(paths: Sequence[Path], options: Options) -> Iterator[str]:
     """Writes the outputs, and yields what to print."""
-    for folder in filter(None, (baselines, videos)):
+    outputs, videos, folders = Outputs.of(options), options.videos, [options.baselines] if options.baselines else []
+    outputs.withdraw()
+    for folder in filter(None, (options.baselines, videos)):
         if not folder.is_dir():
             raise InputError(f"{folder}: no such folder")
     results = list(results_in(paths).values())
-    names, folders = sorted({result.dataset for result in results}), [baselines] if baselines else []
-    datasets = _datasets(results, data, videos)
-    clips: dict[str, Callable[[str], ClipFiles]] = {name: own.clip_files for name, own in datasets.items()}
+    names, datasets = sorted({result.dataset for result in results}), _datasets(results, options.data, videos)
+    clips: Clips = {name: dataset.clip_files for name, dataset in datasets.items()}
     if videos:
-        clips = dict.fromkeys(names, partial(one_file, videos)) | clips
+        clips = {**dict.fromkeys(names, partial(one_file, videos)), **clips}
 
     def inputs() -> Iterator[Path]:
         yield from (file for path in paths for file in result_files(path))
@@ -47,29 +66,27 @@ def report_on(
         yield from (file for dataset in datasets.values() for file in dataset_files(dataset))
         yield from videos.iterdir() if videos else ()
 
+    def verdict(result: Result) -> Verdict:
+        ungated = Verdict.not_gated(result)
+        if ungated.is_blocked or not folders:
+            return ungated
+        return Baseline(result.key, folders).verdict(result, Strictness(options.tolerance, options.exact))
+
     outputs.check(names, inputs())
     try:
-        report = Report(sections([_judged(result, folders, strictness) for result in results]))
+        report = Report(list(map(verdict, results)))
         for section in report.sections:
             yield f"== {escaped(section.dataset)}\n\n{section_summary(section)}\n"
         yield f"{report.title}. {report.tally}"
-        yield from (escaped(f"Wrote {path}") for path in outputs.write(report, Sources(folders, clips)))
+        yield from (escaped(f"Wrote {portable(str(path))}") for path in outputs.write(report, clips))
     except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
         files = ", ".join(map(str, paths))
         raise InputError(f"{files}: a value that the report needs is missing or damaged: {error!r}") from None
 
 
-def _judged(result: Result, baselines: Sequence[Path], strictness: Strictness) -> Judged:
-    is_gated = baselines or (isinstance(result, Run) and result.unanswered)
-    verdict = judge(result, baselines, strictness, update=False) if is_gated else Verdict()
-    if isinstance(result, Run):
-        return Judged(key=result.key, run=result, verdict=verdict)
-    return Judged(key=result.key, analysis=result, verdict=verdict)
-
-
 def _datasets(results: Sequence[Result], data: Sequence[str], videos: Path | None) -> dict[str, Dataset]:
     """By the name that the results give them. They are recognised by their questions, as is the demo."""
-    asked = {result.dataset: result.provenance.get("questions") for result in results}
+    asked = {result.dataset: result.questions for result in results}
     found: dict[str, Dataset] = {}
     for text in [DEMO, *data]:
         dataset = load_dataset(split_name(text, Path.cwd())[1], videos=videos)

@@ -3,17 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from avconflict.harness.model.jobs import Answer, Failure
+from avconflict.harness.compute.fill import Failure
+from avconflict.harness.model.jobs import Answer
 
-from .decoding import METHODS
 from .decoding.passes import Pass, Passes
-from .decoding.step import Method, Query, Step
+from .decoding.step import Choice, Query, Step
 from .family import Family
 from .tokens import Tokens
 
@@ -28,7 +27,6 @@ class _Stream:
 
     prefix: Tokens
     query: Query
-    method: Method
     answer: Answer
     failure: Failure | None = None
 
@@ -40,7 +38,7 @@ class _Stream:
 def generate(family: Family, clips: Sequence[tuple[Tokens, Sequence[Query]]], top: int = 0) -> list[Answer | Failure]:
     """One reply per query, in order."""
     streams = [_start(prefix, query) for prefix, queries in clips for query in queries]
-    watch = any(stream.method.watches_attention for stream in streams)
+    watch = any(stream.query.decoder.watches_attention for stream in streams)
     passes = Passes(family, watch=watch)
     memory: dict[Any, Any] = {}
     # A watched pass must be the latest one on its prefix when it is read.
@@ -51,7 +49,7 @@ def generate(family: Family, clips: Sequence[tuple[Tokens, Sequence[Query]]], to
         logits = ready | passes.run(stream.clean for stream in running if stream.clean not in ready)
         running = _still_finite(running, [[logits[stream.clean]] for stream in running])
         choices = [
-            stream.method.choose(
+            _choice(
                 Step(family, passes, stream.query, stream.answer, stream.clean, logits[stream.clean], memory, top > 0)
             )
             for stream in running
@@ -68,11 +66,15 @@ def generate(family: Family, clips: Sequence[tuple[Tokens, Sequence[Query]]], to
 
 
 def _start(prefix: Tokens, query: Query) -> _Stream:
-    method: Method = resolve_name(METHODS[query.decoder.name])()
     counts = prefix.counts()
     counts["text"] += len(query.ids)
-    tally = {"steps": 0, "gated": 0, "passes": 0} if method.is_tallied else {}
-    return _Stream(prefix, query, method, Answer("", input_tokens=counts, decoding=tally))
+    tally = {"steps": 0, "gated": 0, "passes": 0} if query.decoder.is_tallied else {}
+    return _Stream(prefix, query, Answer("", input_tokens=counts, decoding=tally))
+
+
+def _choice(step: Step) -> Choice:
+    chosen = step.query.decoder.choose(step)
+    return chosen if isinstance(chosen, Choice) else Choice(lambda: chosen)
 
 
 def _still_finite(streams: Sequence[_Stream], logits: Sequence[Sequence[Tensor]]) -> list[_Stream]:

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.data.reading import NO, YES
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 
 from .adapters import Adapters
 from .attention import IMPLEMENTATION, Blocks, ClipAttention

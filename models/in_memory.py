@@ -2,11 +2,10 @@
 
 import copy
 import gc
-import importlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,18 +17,18 @@ from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.integrations.fsdp import is_fsdp_managed_module
 
+from avconflict.harness.base import registry
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement, core_count
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.model.checkpoints import Checkpoint, families
 from avconflict.harness.model.descriptions import Description
 from avconflict.harness.model.external import PYTHON, External
-from avconflict.harness.model.jobs import ClipRequests, Job, Outcome
+from avconflict.harness.model.jobs import Job, Outcome
 
 from .borrowing import attributes_restored, borrowed_process, evaluating
 from .external.interface import ClipFailed
-from .external.runner import RunningModel, _describe
+from .external.runner import RunningModel, description_of
 from .family import Family
 from .packing import TOKENS_PER_BATCH
 from .runner import RunningJob
@@ -45,7 +44,6 @@ class Live:
     family: str
     hears: bool
     run: Callable[[Job], Outcome]
-    """Ignores the requests' checkpoints and the job's dtype."""
     dtype: str | None = None
     device_kind: str | None = None
     description: Description | None = None
@@ -114,7 +112,7 @@ def _unwrapped(given: Any) -> Any:
 
 def _family_of(model: PreTrainedModel) -> type[TransformersFamily]:
     name = model.config.model_type
-    load = name in families() and importlib.import_module(f"avconflict.models.families.{name}").load
+    load = name in registry.names("families") and registry.load("families", name).load
     kind: type[TransformersFamily] | None = getattr(load, "__self__", None)
     if kind is None:
         raise InputError(
@@ -133,12 +131,9 @@ def _half_precision_of_mixed(model: nn.Module) -> torch.dtype | None:
 
 
 def _run(family: Family, readers: Executor, job: Job) -> Outcome:
-    def as_it_is(clip: ClipRequests) -> ClipRequests:
-        return replace(clip, requests=tuple(replace(one, checkpoint=Checkpoint(job.base)) for one in clip.requests))
-
     outcome = Outcome()
     # A placement on the CPU decodes in threads, so that no helper process outlives the call.
-    running = RunningJob(family, replace(job, clips=tuple(map(as_it_is, job.clips))), Placement(("cpu",), 1), outcome)
+    running = RunningJob(family, job, Placement(("cpu",), 1), outcome)
     running.read(readers)
     running.answer(torch.no_grad)
     return outcome
@@ -168,10 +163,9 @@ class _Guarded:
 
 class _RunningObject(RunningModel):
     def __init__(self, model: Any) -> None:
-        self._name, self._model, self._inputs = type(model).__name__, _Guarded(model), Inputs()
+        self._name, self._model = type(model).__name__, _Guarded(model)
         self._failures, self._has_answered = 0, False
-        self.description = _describe(External(PYTHON, self._name, (), Path.cwd()), self._model, 0)
+        self.description = description_of(External(PYTHON, self._name, (), Path.cwd()), self._model, 0)
 
     def run(self, job: Job) -> Outcome:
-        self._inputs = job.inputs
-        return Outcome({key: reply for wanted in job.clips for key, reply in self.answer(wanted).items()})
+        return Outcome({key: reply for wanted in job.clips for key, reply in self.answer(wanted, job.inputs).items()})

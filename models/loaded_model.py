@@ -15,10 +15,10 @@ from torch import Tensor
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.files import digest
 from avconflict.harness.compute.replicas import MEDIA_SECONDS, time_limit
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip, open_clip
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.helpers import Decoding, in_this_process
+from avconflict.harness.media.perturbations import Inputs
 
 from .decoding.formulas import add_noise
 from .family import Family, Sense

@@ -1,6 +1,5 @@
 """Loads a base model, with every tensor accounted for."""
 
-import importlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import transformers
 from safetensors import SafetensorError
 from torch import nn
 
+from avconflict.harness.base import registry
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.model.checkpoints import TRAINED_TOWERS, BaseWeights
 from avconflict.harness.model.unread_weights import TOWERS_FILE
@@ -25,7 +25,7 @@ def load_family(base: BaseWeights, dtype: str, devices: Sequence[str], *, stock_
     transformers.logging.disable_progress_bar()
     # cuDNN spends about 45 ms planning each new shape, and packed rows change shape all the time.
     torch.backends.cuda.enable_cudnn_sdp(stock_kernels)
-    module = importlib.import_module(f"avconflict.models.families.{base.family}")
+    module = registry.load("families", base.family)
     try:
         family: Family = module.load(base, getattr(torch, dtype), devices)
     except torch.OutOfMemoryError:

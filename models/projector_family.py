@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.variants import CONNECTOR_FILE, Fusion, read_record
 
 from .family import Family, Sense

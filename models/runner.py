@@ -15,12 +15,13 @@ import torch
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement
+from avconflict.harness.compute.fill import Failure
 from avconflict.harness.compute.replicas import is_replica
 from avconflict.harness.data.prompting import YES_NO_TOKENS
 from avconflict.harness.media.helpers import decoding_for
 from avconflict.harness.model.checkpoints import BaseWeights, Checkpoint
 from avconflict.harness.model.interventions import read_intervention
-from avconflict.harness.model.jobs import ClipRequests, Failure, Job, Outcome, Request, Work
+from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request, Work
 
 from .engine import Query, generate
 from .family import Family
@@ -63,7 +64,9 @@ def loaded_family(base: BaseWeights, dtype: str, placement: Placement, work: Wor
 
 def run(job: Job, placement: Placement) -> Outcome:
     outcome = Outcome()
-    running = RunningJob(loaded_family(job.base, job.dtype, placement, outcome.work), job, placement, outcome)
+    checkpoint = job.clips[0].requests[0].checkpoint
+    assert checkpoint is not None
+    running = RunningJob(loaded_family(checkpoint.base, job.dtype, placement, outcome.work), job, placement, outcome)
     running.read()
     model_thread.submit(running.answer).result()
     return outcome
@@ -98,8 +101,9 @@ class RunningJob:
 
     def answer(self, mode: Callable[[], AbstractContextManager[Any]] = torch.inference_mode) -> None:
         for checkpoint, asked in _by(lambda asked: asked[1][0].checkpoint, self._asked).items():
-            self._family.use(checkpoint.variant)  # Weights made in inference mode would fail a probe's backward pass.
-            intervention = read_intervention(checkpoint.intervention).load() if checkpoint.intervention else None
+            variant, fitted = (checkpoint.variant, checkpoint.intervention) if checkpoint else (None, None)
+            self._family.use(variant)  # Weights made in inference mode would fail a probe's backward pass.
+            intervention = read_intervention(fitted).load() if fitted else None
             with mode(), intervening(self._family, intervention):
                 for batch in batched(self._prompt(asked), _length, self._family.device, TOKENS_IN_FLIGHT):
                     self._generate(batch)
@@ -108,7 +112,9 @@ class RunningJob:
     def _open(self, wanted: ClipRequests) -> list[_Asked]:
         requests = _by(lambda request: request.checkpoint, wanted.requests)
         try:
-            views = self._model.views(wanted.files, self._job.inputs, [checkpoint.variant for checkpoint in requests])
+            views = self._model.views(
+                wanted.files, self._job.inputs, [one.variant if one else None for one in requests]
+            )
         except Exception as error:
             self._fail(wanted.requests, error)
             return []
@@ -154,7 +160,7 @@ class RunningJob:
         self._outcome.replies |= {request.key: describe(error) for request in requests}
 
 
-def _by(key: Callable[[Part], Checkpoint], parts: Sequence[Part]) -> dict[Checkpoint, list[Part]]:
+def _by(key: Callable[[Part], Checkpoint | None], parts: Sequence[Part]) -> dict[Checkpoint | None, list[Part]]:
     groups = defaultdict(list)
     for part in parts:
         groups[key(part)].append(part)

@@ -17,9 +17,9 @@ from torch import Tensor, nn
 from transformers import BatchFeature
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.inspection import VideoTrack
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import BaseWeights
 
 from .adapter_layouts import Layout

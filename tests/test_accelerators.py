@@ -17,10 +17,11 @@ from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement
 from avconflict.harness.compute.replicas import stop_replicas
 from avconflict.harness.data.datasets import DEMO_FILE
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.helpers import Helpers
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.harness.model.decoders import parse_decoder
 from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from scipy import stats
 from support.made_up import dataset, question_rows
 
-from avconflict.harness.data.prompting import Strictness
 from avconflict.harness.data.questions import Question
 from avconflict.harness.mechanism import samples
 from avconflict.harness.mechanism.analysis import Analysis, drifts
@@ -20,8 +19,9 @@ from avconflict.harness.mechanism.figures import lens_figure
 from avconflict.harness.mechanism.lens import add_lens, settles_at
 from avconflict.harness.report.mechanism import mechanism_tables
 from avconflict.harness.results.files import read_results
+from avconflict.harness.results.verdict import Strictness
+from avconflict.harness.stats.estimates import UNDEFINED, Estimate
 from avconflict.harness.stats.resampling import benjamini_hochberg
-from avconflict.harness.tasks.yes_no.metrics import UNDEFINED, Estimate
 
 
 def effect(labels, on_yes, on_no, at_random=0, conditions=("conflict",)):

@@ -8,8 +8,8 @@ import pytest
 import torch
 from support.oracle import CLIPS, ORACLE, expected, load, oracle_checkpoint, oracle_tensors, write_checkpoint
 
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.decoders import parse_decoder
 from avconflict.harness.model.jobs import Answer
 from avconflict.models.decoding import avcd, formulas

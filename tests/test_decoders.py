@@ -15,8 +15,9 @@ from support.tiny_video_llava import write_video_llava
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.harness.model.decoders import DEFAULTS, parse_decoder, parse_sweep
 from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request

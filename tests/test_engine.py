@@ -3,11 +3,13 @@ import torch
 from support.suite import DEMO_VIDEOS
 
 from avconflict.harness.compute.devices import Placement
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.compute.fill import Failure
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.harness.model.decoders import parse_decoder
-from avconflict.harness.model.jobs import ClipRequests, Failure, Job, Outcome, Request
+from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
 from avconflict.models import runner
 from avconflict.models.engine import Query, generate
 from avconflict.models.loading import load_family

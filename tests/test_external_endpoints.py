@@ -9,17 +9,18 @@ from support.stand_in_server import StandIn, serving
 from support.suite import command
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.data.prompting import Inputs, Prompt
-from avconflict.harness.data.questions import CAPTIONS
+from avconflict.harness.compute.fill import Failure
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.external import Serving, parse_judge
-from avconflict.harness.model.jobs import Failure
 from avconflict.harness.model.specs import parse_model
 from avconflict.harness.tasks.open_answers.judge import Submission
 from avconflict.models.external.endpoint import Endpoint
 from avconflict.models.external.interface import ClipFailed, ModelUnusable
 from avconflict.models.external.judge import verdict
+from avconflict.training.scenes.labels import CAPTIONS
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from support.external import CLIPS, ask
 from support.suite import command, suite
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.data.prompting import Inputs
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.decoders import parse_decoder
 from avconflict.harness.model.external import Serving, refuse_ignored_settings
 from avconflict.harness.model.specs import parse_model

@@ -15,9 +15,9 @@ from support.stand_in_server import senses
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.for_programs import video_file
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.models.external.runner import visible_devices
 
 WORKER = f"worker:{shlex.quote(sys.executable)} -S serve.py"

@@ -8,15 +8,13 @@ import pytest
 from avhbench_shape import avhbench_like_rows
 from support.made_up import OTHER, dataset, question_rows, run
 
-from avconflict.harness.data.prompting import Strictness
 from avconflict.harness.data.questions import by_slice
 from avconflict.harness.plugin.results import Judged
 from avconflict.harness.report.content import Report, sections
 from avconflict.harness.report.verdicts import outcome
-from avconflict.harness.results.baselines import Verdict
 from avconflict.harness.results.gate import Gate
 from avconflict.harness.results.items import Item
-from avconflict.harness.results.verdict import compare
+from avconflict.harness.results.verdict import Strictness, Verdict, compare
 from avconflict.harness.stats.paired import Paired
 
 OTHERS = dataset(question_rows(12)).questions

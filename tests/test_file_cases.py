@@ -9,16 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.made_up import dataset, write_json
 
-from avconflict.harness.data import rows as tables
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.fill import Failure
+from avconflict.harness.data import rows as tables
 from avconflict.harness.data.columns import bare_file
 from avconflict.harness.data.datasets import load_dataset
 from avconflict.harness.data.prompting import Prompting
-from avconflict.harness.evaluation import Need, build_run
+from avconflict.harness.evaluation import build_run
 from avconflict.harness.model.decoders import Decoder
-from avconflict.harness.model.jobs import Answer, Failure
+from avconflict.harness.model.jobs import Answer
 from avconflict.harness.model.predictions import match_predictions
 from avconflict.harness.model.specs import parse_model, split_name
+from avconflict.harness.plugin.planning import Need
 
 CASES = Path(__file__).parent / "data" / "cases"
 DOG = {"video": "a", "question": "Is the dog barking?", "answer": "Yes"}

@@ -9,18 +9,20 @@ from support.made_up import dataset, run, write_json, write_predictions
 from support.suite import command, suite
 
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.fill import Failure
 from avconflict.harness.data.own_reader import OwnReader
-from avconflict.harness.data.prompting import Marking, Prompt, Strictness
+from avconflict.harness.data.prompting import Marking, Prompt
 from avconflict.harness.data.questions import Question
-from avconflict.harness.evaluation import Need, build_run
+from avconflict.harness.evaluation import build_run
 from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.external import Serving
-from avconflict.harness.model.jobs import Answer, Failure
+from avconflict.harness.model.jobs import Answer
 from avconflict.harness.model.runner import Ask
 from avconflict.harness.model.specs import ModelSpec, parse_model
+from avconflict.harness.plugin.planning import Need
+from avconflict.harness.reasoning_room import with_room
 from avconflict.harness.results.items import Item
-from avconflict.harness.results.verdict import compare
-from avconflict.harness.room import with_room
+from avconflict.harness.results.verdict import Strictness, compare
 from avconflict.harness.tasks.open_answers.qa import matches
 from avconflict.harness.tasks.open_answers.scoring import scored_alike
 

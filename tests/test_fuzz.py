@@ -19,21 +19,24 @@ from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.files import file_name
 from avconflict.harness.compute.cache import parse_size
 from avconflict.harness.compute.devices import Placement, place_replicas
+from avconflict.harness.compute.fill import Failure
 from avconflict.harness.data.datasets import load_dataset
-from avconflict.harness.data.prompting import Inputs, Prompt, Prompting, Strictness
+from avconflict.harness.data.prompting import Prompt, Prompting
 from avconflict.harness.data.reading import parse
 from avconflict.harness.data.rows import read_rows
 from avconflict.harness.mechanism.settings import ProbeSettings
 from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import external_checkpoint, find_checkpoint
 from avconflict.harness.model.decoders import CHOICES, DEFAULTS, Decoder, parse_decoder, parse_sweep
 from avconflict.harness.model.interventions import read_intervention, write_intervention
-from avconflict.harness.model.jobs import Answer, ClipRequests, Failure, Request
+from avconflict.harness.model.jobs import Answer, ClipRequests, Request
 from avconflict.harness.model.predictions import match_predictions
 from avconflict.harness.model.specs import parse_model
 from avconflict.harness.model.variants import read_record, write_record
 from avconflict.harness.results.baselines import against
 from avconflict.harness.results.files import read_results, write_baseline
+from avconflict.harness.results.verdict import Strictness
 from avconflict.models.external.runner import RunningModel
 from avconflict.training.recipe import Recipe, load_recipe
 

@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 from support.made_up import OTHER, dataset, question_rows, run
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.data.prompting import Strictness
 from avconflict.harness.results.baselines import judge
-from avconflict.harness.results.verdict import compare
+from avconflict.harness.results.verdict import Strictness, compare
 from avconflict.harness.tasks.yes_no.findings import bias_against_baseline, findings
 
 DATA = dataset(question_rows(400))

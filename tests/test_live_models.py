@@ -18,11 +18,13 @@ from support.toned_clips import write_clip
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.compute.fill import Failure
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import BaseWeights, Checkpoint, find_checkpoint
 from avconflict.harness.model.decoders import parse_decoder
-from avconflict.harness.model.jobs import Answer, ClipRequests, Failure, Job, Request
+from avconflict.harness.model.jobs import Answer, ClipRequests, Job, Request
 from avconflict.models import runner
 from avconflict.models.in_memory import adopted
 

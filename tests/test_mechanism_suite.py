@@ -14,9 +14,9 @@ from support.suite import command, python, suite
 from support.tiny_omni import write_qwen25_omni
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.data.prompting import Strictness
 from avconflict.harness.mechanism.analysis import Analysis, drifts
 from avconflict.harness.mechanism.study import open_study
+from avconflict.harness.results.verdict import Strictness
 
 OPTIONS = ["--av-data=planted.json", "--av-model=planted"]
 

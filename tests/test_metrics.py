@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from scipy import stats
 from support.made_up import item
 
+from avconflict.harness.results.metric import score
 from avconflict.harness.stats.paired import Answers, PairedChange
 from avconflict.harness.stats.resampling import holm, resample, sign_flip_tails
-from avconflict.harness.tasks.yes_no.metrics import score, score_change, score_gaps
+from avconflict.harness.tasks.yes_no.metrics import score_change, score_gaps
 
 
 def on_own_clips(*groups):

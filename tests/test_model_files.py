@@ -5,9 +5,10 @@ from support.suite import DEMO_VIDEOS
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.store import open_store
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.mechanism.prober import Prober
 from avconflict.harness.mechanism.probes import Probe
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model import descriptions
 from avconflict.harness.model.checkpoints import BaseWeights, Checkpoint
 from avconflict.harness.model.decoders import Decoder

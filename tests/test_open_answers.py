@@ -14,9 +14,8 @@ from scipy import stats
 from support.made_up import dataset, run
 
 from avconflict.harness.data.datasets import load_dataset
-from avconflict.harness.data.prompting import Strictness
 from avconflict.harness.data.questions import Question
-from avconflict.harness.results.verdict import compare
+from avconflict.harness.results.verdict import Strictness, compare
 from avconflict.harness.stats.paired import Paired
 from avconflict.harness.tasks.open_answers.caption_scores import caption_scores, tokens
 from avconflict.harness.tasks.open_answers.qa import matches

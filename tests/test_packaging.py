@@ -1,6 +1,6 @@
 import tomllib
 
-from avconflict.harness.model.checkpoints import PACKAGE_FOLDER
+from avconflict.harness.base.files import PACKAGE_FOLDER
 
 
 def test_the_package_list_matches_the_folders(request):

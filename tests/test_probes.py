@@ -14,10 +14,11 @@ from support.tiny_omni import write_qwen3_omni, write_qwen25_omni
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.mechanism.probes import Probe, ProbedClip, ProbeJob, decode_array, encode_array
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.interventions import Intervention

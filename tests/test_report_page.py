@@ -9,9 +9,9 @@ from support.chromium import chromium, open_tab
 from support.made_up import dataset, question_rows, run, write_json
 from support.reports import AWKWARD, DEMO_CLIP, SPELLED, regression, report, store, strip_unless_it_hangs
 
+from avconflict.harness.base.files import PACKAGE_FOLDER
 from avconflict.harness.data.datasets import load_dataset
 from avconflict.harness.media.clip import Clip
-from avconflict.harness.model.checkpoints import PACKAGE_FOLDER
 from avconflict.harness.report import frames
 from avconflict.harness.results.files import write_baseline
 

@@ -18,20 +18,21 @@ from support.reports import AWKWARD, regression, report, store
 from support.suite import command, python, suite
 
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.files import PACKAGE_FOLDER
 from avconflict.harness.base.text import escaped
 from avconflict.harness.data.datasets import load_dataset
-from avconflict.harness.data.prompting import Strictness
 from avconflict.harness.diff import diff_runs
 from avconflict.harness.mechanism.analysis import Drift
-from avconflict.harness.model.checkpoints import PACKAGE_FOLDER
 from avconflict.harness.plugin.results import Judged
+from avconflict.harness.plugin.session import Session
 from avconflict.harness.report import markdown
-from avconflict.harness.report.content import Report, Session, sections
+from avconflict.harness.report.content import Report, sections
 from avconflict.harness.report.published import AVHBENCH_QUESTIONS, publications, published_tables
 from avconflict.harness.report.table_files import latex, spreadsheet
-from avconflict.harness.results.baselines import Verdict
-from avconflict.harness.tasks.yes_no.metrics import Estimate
-from avconflict.harness.tasks.yes_no.tables import Table, cmm_table
+from avconflict.harness.results.display import Table
+from avconflict.harness.results.verdict import Strictness, Verdict
+from avconflict.harness.stats.estimates import Estimate
+from avconflict.harness.tasks.yes_no.tables import cmm_table
 
 ROWS = question_rows(40)
 PERFECT = run(dataset(ROWS), lambda question: question.label)

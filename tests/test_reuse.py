@@ -8,7 +8,7 @@ import time
 import pytest
 from support.external import ask
 
-from avconflict.harness.data.prompting import Inputs
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.reuse import MAX_CLIPS, MIN_CLIPS, spot_checks
 
 MODEL = """

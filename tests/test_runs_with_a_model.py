@@ -17,7 +17,8 @@ from support.made_up import write_json
 from support.suite import DEMO_VIDEOS, SUITE, command, suite
 
 from avconflict.harness.compute.store import open_store
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.harness.model.decoders import Decoder, parse_decoder
 from avconflict.harness.model.jobs import Answer

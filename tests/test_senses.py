@@ -24,15 +24,17 @@ from support.tiny_omni import write_qwen3_omni
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.store import open_store
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.mechanism.probes import Probe, ProbedClip
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.for_programs import video_file
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.jobs import Answer
-from avconflict.harness.model.runner import CLIPS_PER_JOB, TWINS_PER_JOB, Answerer, Ask, keep_together
+from avconflict.harness.model.kinds import CLIPS_PER_JOB, TWINS_PER_JOB
+from avconflict.harness.model.runner import Answerer, Ask, keep_together
 from avconflict.harness.model.specs import parse_model
 from avconflict.harness.model.variants import Fusion
 from avconflict.models.loading import load_family

@@ -7,9 +7,9 @@ from random import Random
 
 import pytest
 
-from avconflict.harness.compute import store as store_module
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.writing import check_writable, replacing, write_text
+from avconflict.harness.compute import store as store_module
 from avconflict.harness.compute.cache import holdings
 from avconflict.harness.compute.store import open_store
 

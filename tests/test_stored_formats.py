@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from avconflict.harness.compute.store import open_store
-from avconflict.harness.data.prompting import Strictness
 from avconflict.harness.model.interventions import read_intervention
 from avconflict.harness.model.jobs import Answer
 from avconflict.harness.model.variants import read_record
 from avconflict.harness.results.baselines import against
 from avconflict.harness.results.files import read_results
+from avconflict.harness.results.verdict import Strictness
 
 VERSION_1 = Path(__file__).parent / "data" / "stored" / "1"
 

@@ -19,7 +19,7 @@ from transformers import AutoModelForCausalLM
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.data.datasets import DEMO_FILE
-from avconflict.harness.data.prompting import Inputs
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.harness.model.variants import read_record
 from avconflict.models.loading import load_family

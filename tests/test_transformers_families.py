@@ -18,9 +18,9 @@ from support.tiny_omni import makers_name, write_qwen3_omni, write_qwen25_omni
 from support.tiny_video_llava import published_name, write_video_llava
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.models.attention import packed_attention
 from avconflict.models.engine import Query, generate

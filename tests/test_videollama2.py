@@ -11,8 +11,8 @@ from support.oracle import CLIPS, PLAIN, expected, load, oracle_checkpoint
 from support.suite import command
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import SAMPLE_RATE, Clip, even_picks
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.decoders import parse_decoder
 from avconflict.harness.model.variants import Fusion
 from avconflict.models.engine import Query, generate

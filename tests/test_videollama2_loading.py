@@ -22,8 +22,8 @@ from torch.nn.functional import conv3d, silu
 from transformers import CLIPConfig, CLIPImageProcessorPil, CLIPVisionModel
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.models.engine import Query, generate
 from avconflict.models.tokens import Modality
 from avconflict.models.videollama2 import weights

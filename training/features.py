@@ -16,8 +16,8 @@ from avconflict.harness.base.files import digest
 from avconflict.harness.base.progress import progress_bar
 from avconflict.harness.base.writing import replacing
 from avconflict.harness.compute.devices import core_count
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.variants import Fusion
 from avconflict.models.family import Sense
 from avconflict.models.projector_family import ProjectorFamily

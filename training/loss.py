@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from avconflict.harness.data.prompting import Inputs, Prompting
+from avconflict.harness.data.prompting import Prompting
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.models.packing import pack
 from avconflict.models.projector_family import ProjectorFamily
 

@@ -12,12 +12,21 @@ from pydantic import BaseModel, ValidationError
 
 from .errors import InputError
 
+PACKAGE_FOLDER = Path(__file__).parents[2]
 MAX_BYTES = 512 * 2**20
 MAX_NESTING = 100
 # File systems allow 255 bytes, and a name may be given a suffix.
 MAX_NAME_LENGTH = 250
 
 Record = TypeVar("Record", bound=BaseModel)
+
+
+class HoldsFiles:
+    """What stands for more files than the paths in it, as a model's folders do."""
+
+    @property
+    def files(self) -> list[Path]:
+        raise NotImplementedError
 
 
 def digest(*parts: object) -> str:
@@ -37,14 +46,6 @@ def file_name(name: str) -> str:
     if escaped.startswith("."):
         escaped = f"%2E{escaped[1:]}"
     return escaped if 0 < len(escaped) <= MAX_NAME_LENGTH else f"{escaped[:100]}%-{digest(name)[:32]}"
-
-
-def user_path(text: str) -> Path:
-    """With `~` expanded. As in a shell, `~name` stays as it is if there is no such user."""
-    try:
-        return Path(text).expanduser()
-    except (RuntimeError, ValueError):
-        return Path(text)
 
 
 def read_text(path: Path) -> str:

@@ -14,8 +14,9 @@ from .features_folder import FEATURES, feature_files, remove_features
 from .store import STORE_FILE, open_database, table_names
 
 KINDS_BY_PREFIX = {"answer": "answers", "probe": "probes", "verdict": "verdicts", "file": "files", "media": "media"}
+KINDS_BY_PREFIX |= dict.fromkeys(("model", "origin"), "origins")
 OTHER = "other"
-KINDS = (*KINDS_BY_PREFIX.values(), FEATURES, OTHER)
+KINDS = (*dict.fromkeys(KINDS_BY_PREFIX.values()), FEATURES, OTHER)
 DAY_SECONDS = 86_400
 # Short transactions let a running job's writes in between, and need little free space.
 REMOVED_AT_ONCE = 2000

@@ -10,7 +10,7 @@ from typing import Generic, Protocol, Self
 
 from ..base.errors import InputError
 from .devices import Placement, library_versions, place_replicas
-from .replicas import Replica, ReplicaDied, ReplicaLeft, Result, Task, stop_replicas
+from .replicas import Replica, ReplicaDied, ReplicaLeft, Returned, Sent, stop_replicas
 
 MAX_DEATHS_IN_A_ROW = 6
 # A task can take a whole machine down, by using up its memory.
@@ -23,7 +23,7 @@ class GivenUp(ReplicaDied):
 
 
 class TakesTasks(Protocol):
-    def submit(self, function: Callable[[Task, Placement], Result], task: Task) -> Future[Result]: ...
+    def submit(self, function: Callable[[Sent, Placement], Returned], task: Sent) -> Future[Returned]: ...
 
 
 class Provider(Protocol):
@@ -52,8 +52,8 @@ class ThisMachine:
 
 
 @dataclass(frozen=True)
-class _Attempt(Generic[Task]):
-    task: Task
+class _Attempt(Generic[Sent]):
+    task: Sent
     is_retry: bool = False
     departures: int = 0
 
@@ -76,19 +76,19 @@ class Pool:
 
     def run(
         self,
-        function: Callable[[Task, Placement], Result],
-        tasks: Iterable[Task],
-        split: Callable[[Task], Sequence[Task]],
+        function: Callable[[Sent, Placement], Returned],
+        tasks: Iterable[Sent],
+        split: Callable[[Sent], Sequence[Sent]],
         depth: int = 1,
         replicas: int | None = None,
-    ) -> Iterator[tuple[Task, Result | ReplicaDied]]:
+    ) -> Iterator[tuple[Sent, Returned | ReplicaDied]]:
         """Yields results as they arrive, keeping `depth` tasks in each replica, or in the first `replicas` only.
 
         A task whose replica died is `split`, and each part tried once more with a replica to itself.
         One whose replica left goes to another as it is.
         """
         waiting = deque(_Attempt(task) for task in tasks)
-        running: dict[Future[Result], tuple[TakesTasks, _Attempt[Task]]] = {}
+        running: dict[Future[Returned], tuple[TakesTasks, _Attempt[Sent]]] = {}
         deaths_in_a_row = 0
         while waiting or running:
             for replica in list(self._provider.replicas()[:replicas]) * depth:
@@ -128,17 +128,17 @@ def open_pool(devices: str | None, cluster: str | None) -> Pool:
     return Pool(Cluster(cluster, devices))
 
 
-def _has_failed(future: Future[Result]) -> bool:
+def _has_failed(future: Future[Returned]) -> bool:
     return future.exception() is not None
 
 
-def _has_room(in_hand: Sequence[_Attempt[Task]], following: _Attempt[Task], depth: int) -> bool:
+def _has_room(in_hand: Sequence[_Attempt[Sent]], following: _Attempt[Sent], depth: int) -> bool:
     return not in_hand or (len(in_hand) < depth and not any(attempt.is_retry for attempt in (*in_hand, following)))
 
 
 def _next_attempts(
-    attempt: _Attempt[Task], death: ReplicaDied, split: Callable[[Task], Sequence[Task]]
-) -> list[_Attempt[Task]]:
+    attempt: _Attempt[Sent], death: ReplicaDied, split: Callable[[Sent], Sequence[Sent]]
+) -> list[_Attempt[Sent]]:
     if isinstance(death, ReplicaLeft) and attempt.departures < MAX_DEPARTURES:
         return [replace(attempt, departures=attempt.departures + 1)]
     return [] if attempt.is_retry else [_Attempt(part, is_retry=True) for part in split(attempt.task)]

@@ -35,8 +35,8 @@ SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; 
 # descendants, which one that hangs with the GIL held cannot do.
 KEEPER = ("/bin/sh", "-c", 'read _ || sleep 1; kill -s KILL -- "-$1"; rm -rf -- "$2"*', "avconflict-keeper")
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
+Sent = TypeVar("Sent")
+Returned = TypeVar("Returned")
 
 
 class ReplicaDied(Exception):
@@ -96,7 +96,7 @@ class Replica:
         self._placement, self._environment = placement, environment
         self.process: _Process | None = None
 
-    def submit(self, function: Callable[[Task, Placement], Result], task: Task) -> Future[Result]:
+    def submit(self, function: Callable[[Sent, Placement], Returned], task: Sent) -> Future[Returned]:
         if not (self.process and self.process.alive):
             threads = dict.fromkeys(THREAD_VARIABLES, str(self._placement.threads))
             self.process = _Process({**KEEP_FREED_MEMORY, **self._environment, **threads})
@@ -141,8 +141,8 @@ class _Process:
         self._receiver = threading.Thread(target=self._receive, daemon=True)
         self._receiver.start()
 
-    def call(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
-        future: Future[Result] = Future()
+    def call(self, function: Callable[..., Returned], *arguments: object) -> Future[Returned]:
+        future: Future[Returned] = Future()
         with self._lock:
             if not self.alive:
                 future.set_exception(self._death())

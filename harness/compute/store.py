@@ -73,6 +73,9 @@ class Store:
             self._database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
             self._database.executemany("INSERT OR REPLACE INTO checksums VALUES (?, ?)", checksums)
 
+    def lock(self, key: str) -> Path:
+        return self.folder / "locks" / key[:32]
+
     def file_digests(self, paths: Iterable[Path], max_bytes: float = math.inf) -> dict[Path, str]:
         """Content hashes, reading only files that changed. Files that cannot be read, or are larger, are left out."""
         keys, settled = {}, set()

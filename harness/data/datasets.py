@@ -7,25 +7,21 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from ..base import registry
 from ..base.errors import InputError
-from ..base.files import digest, user_path
+from ..base.files import digest
+from ..base.options import user_path
 from ..media.clip_files import ClipFiles
 from .columns import bare_file
-from .formats import activitynet_qa, cmm, msvd_qa, music_avqa, plain
+from .formats import cmm, plain
 from .formats.layout import Layout, one_file, padded_ids
 from .formats.options import hidden_options
-from .prompting import YES_NO_SUFFIX, Prompting
-from .questions import CAPTION_TASK, CAPTIONS, QA, YES_NO, Kind, Question, by_slice, of_kind
+from .prompting import Prompting
+from .questions import Question
 from .rows import Row
 
 DEMO = "demo"
 DEMO_FILE = Path(__file__).parents[1] / "demo" / "questions.json"
-BENCHMARKS = (music_avqa, cmm, activitynet_qa, msvd_qa)
-NONE_OF_KIND = {
-    YES_NO: "no question has the label Yes or No; captions and open questions have suites of their own",
-    CAPTIONS: f"no row asks for a caption: none has a task such as {CAPTION_TASK}, or no task and an open answer",
-    QA: "every row asks for a caption; run the captions suite",
-}
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,9 @@ class Dataset:
     has_separate_sound: bool = False
     hidden_options: Mapping[str, str] = field(default_factory=dict, compare=False)
     """For each question whose options no model would see, where they are."""
-    _slices: dict[Kind, dict[str, list[Question]]] = field(default_factory=dict, init=False, compare=False)
+    suffix: str | None = None
+    sliced: dict[object, dict[str, list[Question]]] = field(default_factory=dict, init=False, compare=False)
+    """What each task has made of it."""
     _files: dict[str, ClipFiles] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
@@ -57,31 +55,17 @@ class Dataset:
         """Of the whole file's questions, whatever their order and the limit."""
         return digest([(question.id, question.condition) for question in self.questions])[:16]
 
-    @property
-    def slices(self) -> dict[str, list[Question]]:
-        return self.slices_of(YES_NO)
+    def sample(self, questions: list[Question]) -> list[Question]:
+        """Those on the sampled clips. A smaller sample is part of every larger one."""
+        if self.limit is None:
+            return questions
+        clips = set(sorted({question.video for question in questions}, key=digest)[: self.limit])
+        return [question for question in questions if question.video in clips]
 
-    def slices_of(self, kind: Kind) -> dict[str, list[Question]]:
-        """That kind's questions on the sampled clips. A smaller sample is part of every larger one."""
-        if kind not in self._slices:
-            questions = of_kind(self.questions, kind)
-            if self.limit is not None:
-                sample = set(sorted({question.video for question in questions}, key=digest)[: self.limit])
-                questions = [question for question in questions if question.video in sample]
-            self._slices[kind] = by_slice(questions, kind)
-        return self._slices[kind]
-
-    def require(self, kind: Kind) -> None:
-        if kind == YES_NO and self.stray_label:
+    def yes_no_rows(self) -> list[Question]:
+        if self.stray_label:
             raise InputError(self.stray_label)
-        for question in of_kind(self.questions, kind) if self.hidden_options else ():
-            if where := self.hidden_options.get(question.id):
-                raise InputError(
-                    f"{where} holds options, which the {kind} suite would not show the model; "
-                    "write them into the question's text"
-                )
-        if not self.slices_of(kind):
-            raise InputError(f"{self.path}: {NONE_OF_KIND[kind]}")
+        return [question for question in self.questions if question.is_yes_no]
 
     def clip_files(self, video: str) -> ClipFiles:
         if video not in self._files:
@@ -90,7 +74,7 @@ class Dataset:
 
     def prompting(self, chosen: Prompting) -> Prompting:
         """With the benchmark's own way of asking for yes or no, unless the user chose one."""
-        return replace(chosen, suffix=cmm.SUFFIX) if self.format == "cmm" and chosen.suffix == YES_NO_SUFFIX else chosen
+        return replace(chosen, suffix=self.suffix) if self.suffix and chosen.suffix == Prompting.suffix else chosen
 
     @cached_property
     def _padded_ids(self) -> dict[str, str]:
@@ -101,8 +85,10 @@ def load_dataset(source: str, name: str | None = None, videos: Path | None = Non
     """`source` may name its columns, as in `q.csv:question=prompt_en,label=gold`."""
     given = DEMO_FILE if source == DEMO else user_path(source)
     path = bare_file(given)
-    rows = plain.read_questions(given, *(benchmark.COLUMNS for benchmark in BENCHMARKS))
-    benchmark = next((benchmark for benchmark in BENCHMARKS if benchmark.recognises(rows[0], path)), None)
+    formats = [registry.load("formats", name) for name in registry.names("formats")]
+    formats.sort(key=lambda module: module.__name__.startswith("avconflict."))  # An outside package's come first.
+    rows = plain.read_questions(given, *(benchmark.COLUMNS for benchmark in formats))
+    benchmark = next((benchmark for benchmark in formats if benchmark.recognises(rows[0], path)), None)
     layout = benchmark.convert(rows, path) if benchmark else Layout(rows)
     if videos is None or source == DEMO:
         videos = _default_folder(path, layout)
@@ -123,6 +109,7 @@ def load_dataset(source: str, name: str | None = None, videos: Path | None = Non
         _other_names(pairs),
         benchmark is cmm,
         {own.id: f"{row.place}: `{column}`" for own, row in pairs if (column := hidden_options(row, own))},
+        layout.suffix,
     )
 
 

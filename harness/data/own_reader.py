@@ -2,44 +2,33 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 from pkgutil import resolve_name
 
 from ..base.errors import InputError
+from ..base.options import Options
 
 
-@dataclass(frozen=True)
-class OwnReader:
-    target: str
-    """MODULE:FUNCTION"""
-    folder: Path
+def own_reader(options: Options) -> Callable[[str], str] | None:
+    """It gives an empty text where there is no final answer."""
+    if not options.answer_reader:
+        return None
+    what = f"--av-answer-reader {options.answer_reader}"
+    if (folder := str(options.folder("answer_reader"))) not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        function = resolve_name(options.answer_reader)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{what}: could not be loaded: {type(error).__name__}: {error}") from None
+    if not callable(function):
+        raise InputError(f"{what}: expected MODULE:FUNCTION, as in my_reader:read")
 
-    @cached_property
-    def _function(self) -> Callable[[str], object]:
-        sys.path.insert(0, str(self.folder))
-        try:
-            function: Callable[[str], object] = resolve_name(self.target)
-        except (Exception, SystemExit) as error:
-            raise self._error(f"could not be loaded: {type(error).__name__}: {error}") from None
-        if not callable(function):
-            raise self._error("expected MODULE:FUNCTION, as in my_reader:read")
-        return function
-
-    def check(self) -> None:
-        _ = self._function
-
-    def __call__(self, text: str) -> str:
-        """Empty where there is no final answer."""
-        function = self._function
+    def read(text: str) -> str:
         try:
             final = function(text)
         except (Exception, SystemExit) as error:
-            raise self._error(f"{type(error).__name__}: {error}, on the answer {text[:60]!r}") from None
+            raise InputError(f"{what}: {type(error).__name__}: {error}, on the answer {text[:60]!r}") from None
         if not isinstance(final, str | None):
-            raise self._error(f"must return text or None, but gave {type(final).__name__} for {text[:60]!r}")
+            raise InputError(f"{what}: must return text or None, but gave {type(final).__name__} for {text[:60]!r}")
         return (final or "").strip()
 
-    def _error(self, cause: str) -> InputError:
-        return InputError(f"--av-answer-reader {self.target}: {cause}")
+    return read

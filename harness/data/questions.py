@@ -1,18 +1,13 @@
 """Questions, and the slices that they fall into."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from .reading import NO, YES
 
 Condition = Literal["agreement", "conflict", "unlabelled"]
-Kind = Literal["yes-no", "captions", "qa"]
-"""Which of a data set's rows a run asks, and how it scores them."""
-YES_NO: Kind = "yes-no"
-CAPTIONS: Kind = "captions"
-QA: Kind = "qa"
 ALL = "all"
 CONDITIONS: tuple[Condition, ...] = ("agreement", "conflict", "unlabelled")
 
@@ -60,34 +55,13 @@ class Question:
 AnyQuestion = TypeVar("AnyQuestion", bound=Question)
 
 
-def of_kind(questions: Sequence[Question], kind: Kind) -> list[Question]:
-    """The rows that a run of this kind asks."""
-    if kind == YES_NO:
-        return [question for question in questions if question.is_yes_no]
-    if kind == QA:
-        return [question for question in questions if not question.is_caption]
-    # Rows with one clip and one prompt are one caption's references.
-    return list({(row.video, row.text): row for row in caption_rows(questions)}.values())
-
-
-def caption_rows(questions: Sequence[Question]) -> list[Question]:
-    captions = [question for question in questions if question.is_caption]
-    return captions or [question for question in questions if not question.task and not question.is_yes_no]
-
-
-def by_slice(questions: Iterable[AnyQuestion], kind: Kind = YES_NO) -> dict[str, list[AnyQuestion]]:
-    """Each slice that has any questions: `all`, the conditions, then the tasks. For Yes/No, only such questions."""
+def by_slice(
+    questions: Iterable[AnyQuestion], slices_of: Callable[[Question], Iterable[str]] = lambda question: question.slices
+) -> dict[str, list[AnyQuestion]]:
+    """Each slice that has any questions: `all`, the conditions, then the others."""
     slices: dict[str, list[AnyQuestion]] = defaultdict(list)
     for question in questions:
-        if question.is_yes_no or kind != YES_NO:
-            for name in question.slices if kind == YES_NO else question.open_slices:
-                slices[name].append(question)
-    return {
-        name: slices[name]
-        for name in sorted(slices, key=lambda name: (name not in (ALL, *CONDITIONS), name != ALL, name))
-    }
-
-
-def run_name(kind: Kind, decoder: str) -> str:
-    """Tells a model's runs on one data set apart, and names their baselines."""
-    return decoder if kind == YES_NO else f"{kind}+{decoder}".removesuffix("+greedy")
+        for name in slices_of(question):
+            slices[name].append(question)
+    order = sorted(slices, key=lambda name: (name not in (ALL, *CONDITIONS), name != ALL, name))
+    return {name: slices[name] for name in order}

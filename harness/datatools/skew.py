@@ -7,10 +7,10 @@ from functools import cache
 from typing import Self
 
 from ..base.text import escaped, percent, quoted
-from ..data.questions import QA, Question, by_slice, of_kind
+from ..data.questions import Question, by_slice
 from ..data.reading import NO, YES
 from ..data.rows import tidy
-from ..tasks.yes_no.tables import Table
+from ..results.display import Table
 
 COIN = 0.5
 
@@ -57,10 +57,12 @@ class Skew:
     @classmethod
     def of(cls, questions: Sequence[Question]) -> Self:
         key = cache(comparable)
-        answered = of_kind(questions, QA)
-        open_slices = by_slice((question for question in answered if not question.is_yes_no), QA)
+        answered = [question for question in questions if not question.is_caption]
+        open_slices = by_slice(
+            (question for question in answered if not question.is_yes_no), lambda own: own.open_slices
+        )
         return cls(
-            {name: _yes_no_skew(own, key) for name, own in by_slice(questions).items()},
+            {name: _yes_no_skew(own, key) for name, own in by_slice(own for own in questions if own.is_yes_no).items()},
             {name: _open_skew(own, key) for name, own in open_slices.items()},
             len(questions) - len(answered),
         )
@@ -123,7 +125,7 @@ def skew_tables(skew: Skew) -> list[str]:
         for name, s in skew.open.items()
     ]
     tables = [
-        Table("Yes/No questions", ["Slice", "Yes", "No", "Always No", *last], yes_no),
-        Table("Open questions", ["Slice", "N", "Most common", "Share", *last], open_answers),
+        Table("yes-no", "Yes/No questions", ["Slice", "Yes", "No", "Always No", *last], yes_no),
+        Table("open", "Open questions", ["Slice", "N", "Most common", "Share", *last], open_answers),
     ]
     return [str(table) for table in tables if table.rows]

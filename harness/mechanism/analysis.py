@@ -1,150 +1,176 @@
-"""The result of one analysis of one model, and its drift from a baseline."""
+"""An analysis is a task that measures with probes. Its gate asks whether values left their baseline's intervals."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-from numpy.typing import ArrayLike
-from pydantic import BaseModel, model_validator
+from ..base.errors import InputError, first_few
+from ..base.files import file_name
+from ..base.options import Options
+from ..base.text import escaped
+from ..data.datasets import Dataset
+from ..data.questions import Question
+from ..results.display import NUMBER, Plot, Table
+from ..results.items import Item
+from ..results.metric import Metric
+from ..results.result import Result
+from ..results.task import Task
+from ..results.verdict import Check, SliceMetric, Strictness, Verdict
+from ..stats.estimates import UNDEFINED, Estimate
 
-from ..base.errors import InputError
-from ..data.prompting import Strictness
-from ..stats.resampling import chance_flips, interval, resample
-from ..tasks.yes_no.metrics import UNDEFINED, Estimate
+if TYPE_CHECKING:
+    from .study import Study
 
-DECIMALS = 4
-BY_WORD, BY_TOKEN = "snap_layer", "token_snap_layer"
-# Per analysis, the gated metrics and the smallest change that can fail, in each one's own unit.
-TOLERANCES = {
-    "lens": {BY_WORD: 0.5, BY_TOKEN: 0.5},
-    "survival": {"corrected": 0.05},
-    "heads": {"delta": 0.01, "logit_delta": 0.05},
-    "patching": {"logit_gap": 0.5, "recovered": 0.05},
-    "interventions": {"accuracy_change": 0.02, "d_prime_change": 0.1, "criterion_change": 0.1},
-}
 ROUNDING = 1e-3
-# In the provenance of an update that samples fewer of the same questions than its baseline: how many that holds.
-FULLER_BASELINE = "baseline_sample"
+DRIFTS_SHOWN = 5
 
 
-class Analysis(BaseModel):
-    model: str
-    dataset: str
-    analysis: str
-    provenance: dict[str, Any]
-    notes: list[str] = []
-    metrics: dict[str, dict[str, Estimate]] = {}
-    """By row: a slice, a head, a layer or a trial."""
-    facts: dict[str, dict[str, Any]] = {}
+class NoResult(InputError):
+    """Why a case has none. The others go on."""
+
+
+class NotApplicable(NoResult):
+    """This model or data set lacks what the analysis needs."""
+
+
+class Analysis(Result):
+    """`metrics` are by row: a slice, a head, a layer or a trial."""
+
+    listed_as = "analyses"
+    metrics: dict[str, dict[str, Estimate]] = {}  # noqa: RUF012
+    facts: dict[str, dict[str, Any]] = {}  # noqa: RUF012
     """By row: whatever has no interval."""
-    items: dict[str, dict[str, Any]] = {}
+    items: dict[str, Any] = {}  # noqa: RUF012
     """By question id, for every question that it rests on."""
 
-    @model_validator(mode="after")
-    def _name_the_snap_layer_by_token(self) -> Self:
-        """A lens with only one snap layer was stored by 0.2, which compared tokens."""
-        if self.analysis == "lens" and not any(BY_TOKEN in row for row in self.metrics.values()):
-            for rows in (self.metrics, self.facts, self.items):
-                for name, row in rows.items():
-                    rows[name] = {key.replace(BY_WORD, BY_TOKEN): value for key, value in row.items()}
-        return self
+    @property
+    def analysis(self) -> str:
+        return self.kind
 
     @property
-    def key(self) -> tuple[str, str, str]:
-        return self.dataset, self.model, self.analysis
+    def label_with_task(self) -> str:
+        return self.title
 
     @property
-    def title(self) -> str:
-        return f"{self.analysis} of {self.model} on {self.dataset}"
+    def folder(self) -> str:
+        """For its own figures."""
+        return file_name("+".join(filter(None, [self.model, self.perturb])))
 
     @property
     def is_narrowed(self) -> bool:
-        return self.provenance.get("limit") is not None or FULLER_BASELINE in self.provenance
+        return self.provenance.get("limit") is not None
 
     @property
-    def calibrated_heads(self) -> list[str]:
-        return [
-            row for row, facts in self.facts.items() if row in self.metrics and facts.get("label", "none") != "none"
+    def answers(self) -> Mapping[str, Item]:
+        return {}
+
+    @classmethod
+    def _with_id(cls, key: str, item: dict[str, Any]) -> dict[str, Any]:
+        return item
+
+    def _row(self, key: str) -> dict[str, Any]:
+        return {"id": key, **self.items[key]}
+
+    def _stored_parts(self) -> tuple[dict[str, str | None], str, Mapping[str, object]]:
+        return {"analysis": self.kind, "perturb": self.perturb}, "facts", self.items
+
+
+class AnalysisTask(Task):
+    """A new one needs `measure`, and the gated `metrics` with their tolerances."""
+
+    is_analysis = True
+    is_costly = True
+    none_found = "no question has the label Yes or No"
+    result_type: ClassVar[type[Analysis]] = Analysis
+
+    def rows(self, dataset: Dataset) -> list[Question]:
+        return dataset.yes_no_rows()
+
+    def check(self, options: Options) -> None:
+        if not options.strengths or not all(0 < strength < math.inf for strength in options.strengths):
+            raise InputError("the strengths must be finite numbers above 0")
+        for text in filter(None, (options.layers, options.intervene_layers)):
+            layers_in(text)
+
+    def measure(self, study: "Study") -> Analysis:
+        raise NotImplementedError
+
+    def gated_cells(self, old: Any, new: Any) -> Iterable[SliceMetric]:
+        """Rows and metrics."""
+        return self.cells_in(old, [row for row in old.metrics if row in new.metrics])
+
+    def cells_in(self, old: Result, rows: Iterable[str]) -> list[SliceMetric]:
+        return [(row, m) for row in rows for m in self.metrics if old.metrics[row].get(m, UNDEFINED).value is not None]
+
+    def compare(self, old: Result, new: Result, strictness: Strictness) -> Verdict:
+        for key in ("questions", "sample", "probe"):
+            if old.provenance.get(key) != new.provenance.get(key):
+                what = "other settings" if key == "probe" else "other questions"
+                raise InputError(f"incomparable: the baseline is for {what} ({old.provenance.get(key)})")
+        checks = [self._check(old, new, *cell, strictness) for cell in self.gated_cells(old, new)]
+        if not (drifts := [escaped(check.headline) for check in checks if check.regressed]):
+            return Verdict(new.key, "passed", f"{new.title}: no drift", new, old, checks)
+        if old.provenance.get("clips") not in (None, new.provenance.get("clips")) and "clips" in new.provenance:
+            raise InputError("incomparable: its clips are not the baseline's files; check --av-videos")
+        reason = f"{new.title}: {len(drifts)} values left the baseline's interval"
+        first = [line.strip() for line in first_few(drifts, DRIFTS_SHOWN).split("\n")]
+        return Verdict(new.key, "failed", reason, new, old, checks, first, drifts)
+
+    def _check(self, old: Result, new: Result, row: str, metric: str, strictness: Strictness) -> Check:
+        before, after = (own.metrics.get(row, {}).get(metric, UNDEFINED) for own in (old, new))
+        shown = "not measured" if after.value is None else f"{after.value:.3f}"
+        if before.value is None or before.low is None or before.high is None:
+            headline = f"{row}: newly calibrated, with {metric} {shown}; the baseline screened it out"
+            return Check(row, metric, None, after.value, after.n, True, headline)
+        headline = f"{row}: {metric} {before.value:.3f} [{before.low:.3f}, {before.high:.3f}] -> {shown}"
+        if after.value is None:
+            return Check(row, metric, before.value, None, after.n, True, headline)
+        change, least = after.value - before.value, self.metrics[metric].tolerance * strictness.tolerance + 1e-9
+        has_left = not before.low <= after.value <= before.high and abs(change) > least
+        drifted = abs(change) > ROUNDING if strictness.exact else has_left
+        return Check(row, metric, before.value, after.value, after.n, drifted, headline, change)
+
+    def why_it_cannot_fail(self, result: Result) -> None:
+        """Any value can drift."""
+
+    def tables(self, results: Sequence[Result]) -> Iterator[Table]:
+        return self.summaries(results)
+
+    def summaries(self, results: Sequence[Any]) -> Iterator[Table]:
+        rows = [
+            [own.label, name, *(metric.unit.interval(row.get(key)) for key, metric in self.metrics.items())]
+            for own in results
+            for name, row in own.metrics.items()
         ]
+        yield Table(
+            self.name, self.title or self.name, ["Model", "Row", *(m.heading for m in self.metrics.values())], rows
+        )
+
+    def change_tables(self, verdicts: Sequence[Verdict]) -> Iterator[Table]:
+        return iter(())
+
+    def findings(self, results: Sequence[Result]) -> Iterator[str]:
+        return (f"{own.title}: {escaped(note)}." for own in results for note in own.notes)
+
+    def plots(self, verdicts: Sequence[Verdict]) -> Iterable[Plot]:
+        return self.figures([verdict.result for verdict in verdicts])
+
+    def figures(self, results: Sequence[Any]) -> Iterable[Plot]:
+        return ()
 
 
-@dataclass(frozen=True)
-class Drift:
-    """A gated value that left its baseline's interval, or a calibrated head that the baseline did not measure."""
-
-    row: str
-    metric: str
-    old: Estimate
-    new: Estimate
-
-    def __str__(self) -> str:
-        if self.old.value is None:
-            return (
-                f"{self.row}: newly calibrated, with {self.metric} {self.new.value:.3f}; the baseline screened it out"
-            )
-        new = "not measured" if self.new.value is None else f"{self.new.value:.3f}"
-        interval = "" if None in (self.old.low, self.old.high) else f" [{self.old.low:.3f}, {self.old.high:.3f}]"
-        return f"{self.row}: {self.metric} {self.old.value:.3f}{interval} -> {new}"
+def drifting(**tolerances: float) -> dict[str, Metric]:
+    """Metrics with the smallest change that can fail, in each one's own unit."""
+    return {name: Metric(name, bad="either", unit=NUMBER, tolerance=least) for name, least in tolerances.items()}
 
 
-def drifts(old: Analysis, new: Analysis, strictness: Strictness) -> list[Drift]:
-    for key in ("questions", "sample", "probe"):
-        if old.provenance.get(key) != new.provenance.get(key):
-            what = "other settings" if key == "probe" else "other questions"
-            raise InputError(f"incomparable: the baseline is for {what} ({old.provenance.get(key)})")
-    return [
-        drift for drift in _gated(old, new) if _has_moved(drift, TOLERANCES[new.analysis][drift.metric], strictness)
-    ]
-
-
-def _gated(old: Analysis, new: Analysis) -> Iterator[Drift]:
-    rows = old.metrics.keys() & new.metrics.keys()
-    if new.analysis == "heads" and old.calibrated_heads:
-        rows = {*old.calibrated_heads, *(rows & {*new.calibrated_heads})}
-    for row, estimates in old.metrics.items():
-        for metric in TOLERANCES[new.analysis] if row in rows else ():
-            # Like with like: by word where both have it, and else by token.
-            if new.analysis == "lens" and (metric == BY_WORD) != (BY_WORD in estimates and BY_WORD in new.metrics[row]):
-                continue
-            if estimates.get(metric, UNDEFINED).value is not None:
-                yield Drift(row, metric, estimates[metric], new.metrics.get(row, {}).get(metric, UNDEFINED))
-    # With the same model and inputs, only a wider screen can have found them.
-    if old.provenance != new.provenance:
-        unmeasured = (row for row in new.calibrated_heads if row not in old.metrics)
-        yield from (Drift(row, "logit_delta", UNDEFINED, new.metrics[row]["logit_delta"]) for row in unmeasured)
-
-
-def _has_moved(drift: Drift, tolerance: float, strictness: Strictness) -> bool:
-    old, value = drift.old, drift.new.value
-    if value is None or old.value is None or old.low is None or old.high is None:
-        return True
-    if strictness.exact:
-        return abs(value - old.value) > ROUNDING
-    return not old.low <= value <= old.high and abs(value - old.value) > tolerance * strictness.tolerance + 1e-9
-
-
-def clip_ratio(tops: ArrayLike, bottoms: ArrayLike, clips: Sequence[str], *, flips: bool = False) -> Estimate:
-    """The sum of `tops` over that of `bottoms`, one of each per question, with an interval over clips.
-
-    `flips` says that the tops count flipped answers.
-    """
-    numbers = np.unique(clips, return_inverse=True)[1]
-    per_clip = np.stack([np.bincount(numbers, np.asarray(values, float)) for values in (tops, bottoms)], 1, dtype=float)
-    top, bottom = per_clip.sum(0)
-    if not bottom:
-        return UNDEFINED
-    totals = resample(per_clip)
-    low, high = interval(top / bottom, (totals[:, 0] + flips * chance_flips()) / totals[:, 1])
-    return Estimate(rounded(top / bottom), rounded(low), rounded(high), int(np.count_nonzero(bottoms)))
-
-
-def clip_mean(
-    values: ArrayLike, clips: Sequence[str], weights: ArrayLike | None = None, *, flips: bool = False
-) -> Estimate:
-    weights = np.ones(len(clips)) if weights is None else np.asarray(weights, float)
-    return clip_ratio(np.asarray(values, float) * weights, weights, clips, flips=flips)
-
-
-def rounded(value: float) -> float:
-    return round(float(value), DECIMALS) + 0.0
+def layers_in(text: str, count: float = math.inf) -> list[int]:
+    """Of a model with `count` layers."""
+    found = re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", text.strip())
+    layers = list(range(int(found[1]), int(found[2] or found[1]) + 1)) if found else []
+    if not layers:
+        raise InputError(f"layers are given as FIRST-LAST, counting from 0, as in 14-27; not {text!r}")
+    if layers[-1] >= count:
+        raise InputError(f"layers {text}: the model has {count} layers, numbered 0 to {count - 1}")
+    return layers

@@ -11,11 +11,10 @@ import numpy as np
 
 from ..data.questions import Question
 from ..data.reading import YES
+from ..stats.estimates import Estimate, clip_mean, rounded
 from ..stats.paired import POWER
-from ..stats.resampling import benjamini_hochberg, sign_flip_tails
-from ..tasks.yes_no.metrics import Estimate
-from ..tasks.yes_no.tally import Floats
-from .analysis import Analysis, clip_mean, rounded
+from ..stats.resampling import Floats, benjamini_hochberg, sign_flip_tails
+from .analysis import Analysis
 
 HALLUCINATION, RESOLUTION, HELPFUL, BIAS = "hallucination", "conflict resolution", "helpful", "bias only"
 INCONCLUSIVE, NONE, NOT_MEASURED = "inconclusive", "none", "not measured"

@@ -1,25 +1,19 @@
 """The paper's Figures 2, 3 and 4, and maps of heads and patches."""
 
-import io
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..base.files import file_name
-from ..base.text import escaped
-from ..base.writing import replacing
 from ..data.questions import ALL
-from ..tasks.yes_no.metrics import Estimate
-from .analysis import BY_TOKEN, BY_WORD, Analysis
+from ..report.plots import literal
+from ..stats.estimates import Estimate
+from .analysis import Analysis
 from .audit import BIAS, HALLUCINATION, HELPFUL, INCONCLUSIVE, NONE, RESOLUTION, parse_head, worded
-from .lens import snap_summary
+from .lens import BY_TOKEN, BY_WORD, snap_summary
 
 COLOURS = {
     HALLUCINATION: "#2166ac",
@@ -29,22 +23,6 @@ COLOURS = {
     INCONCLUSIVE: "#7b3294",
 }
 MARKS = {HALLUCINATION: "H", RESOLUTION: "C", HELPFUL: "+", BIAS: "b", INCONCLUSIVE: "?"}
-
-
-@dataclass(frozen=True)
-class Plot:
-    name: str
-    """Of its file, without the suffix."""
-    about: str
-    figure: Figure
-
-    def image(self, kind: str) -> bytes:
-        """As `png`, or as `svg` with its text left to the browser's fonts."""
-        file = io.BytesIO()
-        with rc_context({"svg.fonttype": "none", "svg.hashsalt": "avconflict"}), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing from font")
-            self.figure.savefig(file, format=kind, dpi=130, metadata={"Date": None})
-        return file.getvalue()
 
 
 def heads_figure(audit: Analysis) -> Figure:
@@ -102,7 +80,7 @@ def lens_figure(lenses: Sequence[Analysis]) -> Figure:
             counts = lens.facts[ALL].get(f"{form}_counts", {})
             places = [int(layer) - 0.4 + (index + 0.5) * width for layer in counts]
             shares = [count / len(lens.items) for count in counts.values()]
-            axes.bar(places, shares, width, color=f"C{index}", label=snap_summary(lens, form) if counts else None)
+            axes.bar(places, shares, width, color=f"C{index}", label=str(snap_summary(lens, form)) if counts else None)
     curves.set(title="The answer's token", ylabel="Mean probability", ylim=(0, 1.02))
     for axes, title in zip(panels, ("Snap layer, by word", "By token, as in the paper"), strict=True):
         axes.sharex(curves)
@@ -132,39 +110,6 @@ def patching_figure(patching: Analysis) -> Figure:
     axes.set(ylabel="Share of the logit gap recovered")
     axes.legend(frameon=False, title="Positions patched")
     return figure
-
-
-def mechanism_plots(analyses: Sequence[Analysis]) -> Iterator[Plot]:
-    """For the analyses of one data set."""
-    if lenses := [analysis for analysis in analyses if analysis.analysis == "lens"]:
-        about = "The layer at which each answer appears, and the one from which its word, or its token, stays."
-        yield Plot("figure3-lens", about, lens_figure(lenses))
-    if survivals := [analysis for analysis in analyses if analysis.analysis == "survival"]:
-        about = "How alike the audio and the video tokens are in each layer."
-        yield Plot("figure4-survival", about, survival_figure(survivals))
-    for analysis in analyses:
-        own = file_name(analysis.model)
-        if analysis.analysis == "heads":
-            about = "What ablating each head does. The paper's rule counts a single flipped answer as a finding."
-            yield Plot(f"{own}/figure2-heads", about, heads_figure(analysis))
-            yield Plot(f"{own}/head-map", "Where the calibrated heads are.", head_map(analysis))
-        elif analysis.analysis == "patching":
-            about = "What copying an agreeing twin's activations restores, by layer and position."
-            yield Plot(f"{own}/patching", about, patching_figure(analysis))
-
-
-def write_plots(folder: Path, plots: Iterable[Plot]) -> None:
-    for plot in plots:
-        with replacing(folder / f"{plot.name}.png") as scratch:
-            scratch.write_bytes(plot.image("png"))
-
-
-def literal(text: str, limit: int = 48) -> str:
-    """matplotlib reads a formula between dollar signs, and leaves a label that starts with _ out of a legend."""
-    text = escaped(text)
-    if len(text) > limit:
-        text = f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
-    return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
 def _figure(title: str, panels: int) -> tuple[Figure, list[Axes]]:

@@ -4,17 +4,14 @@ import base64
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..compute.devices import Placement
-from ..data.prompting import Inputs
 from ..media.clip_files import ClipFiles
+from ..media.perturbations import Inputs
 from ..model.checkpoints import Checkpoint
-from ..model.jobs import Work
 
 # Part of every probe result's key. Raise it with any change to our code that can change one.
 PROBE_VERSION = 1
@@ -44,11 +41,6 @@ class ProbeJob:
     probe: Probe
     inputs: Inputs
     dtype: str
-
-
-def run_probe(job: ProbeJob, placement: Placement) -> tuple[Any, Work]:
-    result: tuple[Any, Work] = resolve_name("avconflict.models.probes.runner:run")(job, placement)
-    return result
 
 
 def encode_array(array: NDArray[Any]) -> str:

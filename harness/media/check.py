@@ -1,6 +1,6 @@
 """Checks every clip before a model is loaded, and reports all that is wrong at once."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -9,10 +9,10 @@ from ..base.errors import InputError
 from ..base.files import digest
 from ..base.progress import progress_bar
 from ..compute.devices import Placement
+from ..compute.fill import Failure, fill
 from ..compute.pool import Pool
 from ..compute.replicas import MEDIA_SECONDS, ReplicaDied, time_limit
 from ..compute.store import Store
-from ..model.jobs import ENGINE_VERSION
 from .clip_files import ClipFiles
 
 CLIPS_PER_TASK = 32
@@ -58,27 +58,34 @@ def inspect_media(
     clips: Collection[ClipFiles], digests: Mapping[Path, str], store: Store, pool: Pool
 ) -> dict[ClipFiles, CheckedClip | str]:
     """What each clip holds, or why it cannot be read."""
-    readable = [clip for clip in clips if all(path in digests for path in clip.paths)]
-    keys = {clip: f"media:{ENGINE_VERSION}.{CHECK_VERSION}:{clip.content(digests)}" for clip in readable}
-    known = store.get(keys.values())
-    stored = {clip: CheckedClip(**known[key]) for clip, key in keys.items() if key in known}
-    fresh = dict(_probe_all([clip for clip in clips if clip not in stored], pool))
-    store.put({key: asdict(found) for clip, key in keys.items() if isinstance(found := fresh.get(clip), CheckedClip)})
-    return {**stored, **fresh}
+    keys = {
+        clip: f"media:{CHECK_VERSION}:{clip.content(digests) if digests.keys() >= {*clip.paths} else clip}"
+        for clip in clips
+    }
+    by_key = {key: clip for clip, key in keys.items()}
+
+    def inspect(missing: list[str]) -> Iterator[dict[str, object]]:
+        unseen = [by_key[key] for key in missing]
+        tasks = [unseen[start : start + CLIPS_PER_TASK] for start in range(0, len(unseen), CLIPS_PER_TASK)]
+        with progress_bar("Checking clips", len(unseen)) as advance:
+            for task, results in pool.run(_check_in_replica, tasks, split=lambda task: [[clip] for clip in task]):
+                if isinstance(results, ReplicaDied):
+                    results = [f"{clip}: could not be checked: {results}" for clip in task]
+                pairs = zip(task, results, strict=True)
+                yield {keys[clip]: Failure(own) if isinstance(own, str) else asdict(own) for clip, own in pairs}
+                advance(len(task))
+
+    found, _ = fill(store, by_key, inspect)
+    # Equal files are checked once, but each is named.
+    return {
+        clip: own.cause.replace(str(by_key[key]), str(clip))
+        if isinstance(own := found[key], Failure)
+        else CheckedClip(**own)
+        for clip, key in keys.items()
+    }
 
 
-def _probe_all(clips: list[ClipFiles], pool: Pool) -> Iterable[tuple[ClipFiles, CheckedClip | str]]:
-    tasks = [clips[start : start + CLIPS_PER_TASK] for start in range(0, len(clips), CLIPS_PER_TASK)]
-    with progress_bar("Checking clips", len(clips)) as advance:
-        for task, results in pool.run(_probe_in_replica, tasks, split=lambda task: [[clip] for clip in task]):
-            if isinstance(results, ReplicaDied):
-                yield from ((clip, f"{clip}: could not be checked: {results}") for clip in task)
-            else:
-                yield from zip(task, results, strict=True)
-            advance(len(task))
-
-
-def _probe_in_replica(clips: list[ClipFiles], placement: Placement) -> list[CheckedClip | str]:
+def _check_in_replica(clips: list[ClipFiles], placement: Placement) -> list[CheckedClip | str]:
     from .helpers import decoding_for
     from .inspection import probe_clip
 

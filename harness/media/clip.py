@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +13,12 @@ from PIL import Image
 
 from ..base.errors import InputError
 from ..compute.replicas import MEDIA_SECONDS, scratch_folder, time_limit
-from ..data.prompting import Inputs
 from .clip_files import ClipFiles
 from .copies import write_copy
 from .decode import read_frames, read_frames_with_decord, read_sound
 from .helpers import Decoding, in_this_process
 from .inspection import AudioTrack, MediaError, VideoTrack, probe_clip
+from .perturbations import Inputs, Perturbation
 from .sound import SAMPLE_RATE
 
 __all__ = ["SAMPLE_RATE", "Clip", "Size", "even_picks", "open_clip"]
@@ -35,6 +36,8 @@ def even_picks(frames: int, count: int) -> list[int]:
 
 class Clip:
     """`mute` replaces the sound with silence, and `blank` the picture with black. A withheld sense stays absent."""
+
+    changes_sound = changes_frames = False
 
     def __init__(
         self,
@@ -146,10 +149,44 @@ class Clip:
         return self.files.sound
 
 
+class PerturbedClip(Clip):
+    def __init__(self, original: Clip, perturbation: Perturbation) -> None:
+        vars(self).update(vars(original))
+        self._original, self._perturbation = original, perturbation
+        self.changes_sound, self.changes_frames = map(perturbation.changes, ("sound", "frames"))
+
+    def frames(self, indices: Sequence[int], size: Size | None = None) -> NDArray[np.uint8]:
+        if not self.changes_frames:
+            return self._original.frames(indices, size)
+        frames, shape = self._perturbation.frames(self._original, indices), (self._video.height, self._video.width, 3)
+        return _resized(self._checked(frames, np.uint8, frames.shape == (len(indices), *shape)), size)
+
+    def sound(self) -> NDArray[np.int16]:
+        sound = self._perturbation.sound(self._original)
+        return self._checked(sound, np.int16, sound.ndim == 1 and len(sound) > 0)
+
+    @property
+    def picture_key(self) -> str:
+        return self._original.picture_key + f"-{self._perturbation}" * self.changes_frames
+
+    @property
+    def sound_key(self) -> str:
+        return self._original.sound_key + f"-{self._perturbation}" * self.changes_sound
+
+    def _checked(self, array: NDArray[Any], dtype: type, has_the_shape: bool) -> NDArray[Any]:
+        if array.dtype != dtype or not has_the_shape:
+            given = f"{array.dtype} {list(array.shape)}"
+            raise InputError(f"the perturbation {self._perturbation} must keep the type and shape, but gave {given}")
+        return np.ascontiguousarray(array)
+
+
 def _read_at_size(
     path: Path, reader: str, track: VideoTrack, indices: Sequence[int], size: Size | None
 ) -> NDArray[np.uint8]:
-    frames = READERS[reader](path, track, indices)
+    return _resized(READERS[reader](path, track, indices), size)
+
+
+def _resized(frames: NDArray[np.uint8], size: Size | None) -> NDArray[np.uint8]:
     if size is None:
         return frames
     return np.stack(
@@ -159,4 +196,5 @@ def _read_at_size(
 
 def open_clip(files: ClipFiles, inputs: Inputs, decoding: Decoding = in_this_process) -> Clip:
     with time_limit(MEDIA_SECONDS):
-        return Clip(files, mute=inputs.mute, blank=inputs.blank, reader=inputs.reader, decoding=decoding)
+        clip = Clip(files, mute=inputs.mute, blank=inputs.blank, reader=inputs.reader, decoding=decoding)
+    return PerturbedClip(clip, inputs.perturb) if inputs.perturb else clip

@@ -1,6 +1,6 @@
 """Writes a clip anew for another program. A track that does not change is copied as it is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 
@@ -29,8 +29,12 @@ def write_copy(
     *,
     codec: str = LOSSLESS,
     blank: bool = False,
+    frames: Iterable[NDArray[np.uint8]] | None = None,
 ) -> Path:
-    """`sound` is written in place of the original's, and starts when `audio` does. With neither, there is none."""
+    """`sound` is written in place of the original's, and starts when `audio` does. With neither, there is none.
+
+    `frames` are written in place of the original's.
+    """
     with open_media(original) as source:
         # Matroska takes the codecs that MP4 does not.
         path = folder / ("clip.mp4" if "mp4" in source.format.name else "clip.mkv")
@@ -40,8 +44,9 @@ def write_copy(
             made: list[Iterator[av.Packet]] = []
             if video and blank:
                 made.append(black(output, video.frames, video.fps, video.width, video.height))
-            elif video and video.hdr:
-                made.append(_tone_mapped(output, original, video, start))
+            elif video and (frames or video.hdr):
+                frames = frames or (pixels for _, pixels in each_frame(original, video, range(video.frames)))
+                made.append(_encoded_frames(output, frames, video, start))
                 picture = None
             kept = (picture, source.streams[audio.index] if audio and sound is None else None)
             copies = {one.index: output.add_stream_from_template(one, opaque=True) for one in kept if one}
@@ -71,14 +76,16 @@ def _h264(output: OutputContainer, fps: float, width: int, height: int, **option
     return stream
 
 
-def _tone_mapped(output: OutputContainer, original: Path, video: VideoTrack, start: float) -> Iterator[av.Packet]:
+def _encoded_frames(
+    output: OutputContainer, frames: Iterable[NDArray[np.uint8]], video: VideoTrack, start: float
+) -> Iterator[av.Packet]:
     stream = _h264(output, video.fps, video.width, video.height, crf="14")
     encoder = stream.codec_context
     encoder.time_base = TICK
     encoder.color_trc = encoder.color_primaries = BT709
 
     def packets() -> Iterator[av.Packet]:
-        for index, pixels in each_frame(original, video, range(video.frames)):
+        for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
             frame.pts, frame.time_base = round((start + video.times[index]) / TICK), TICK
             yield from stream.encode(frame)

@@ -1,4 +1,4 @@
-"""A clip as files for another program, really muted, blanked or mended."""
+"""A clip as files for another program, really perturbed or mended."""
 
 import wave
 from pathlib import Path
@@ -12,6 +12,7 @@ from .copies import LOSSLESS, black, encoded, write_copy
 
 # vLLM takes decoded samples as they are: integers are not scaled, and interleaved channels are read as one.
 FLOAT = "pcm_f32le"
+FRAMES_AT_ONCE = 32
 BLACK_VIDEO_SIDE, BLACK_VIDEO_FPS = 112, 8
 
 
@@ -42,18 +43,23 @@ def video_file(clip: Clip, folder: Path, *, drop_sound: bool = False, float_soun
     video, audio = clip.info.video, clip.info.audio
     keeps_sound = (
         (whole := clip.files.whole)
-        and not (clip.mute or drop_sound or (audio and audio.mends))
+        and not (clip.mute or clip.changes_sound or drop_sound or (audio and audio.mends))
         and (not float_sound or _is_float(whole))
     )
     assert clip.files.picture and video  # Clips are checked before a run.
-    if keeps_sound and not (clip.blank or video.hdr):
+    if keeps_sound and not (clip.blank or clip.changes_frames or video.hdr):
         return clip.files.picture.absolute()
     with time_limit(MEDIA_SECONDS):
         rewrites_sound = clip.has_sound and not (drop_sound or keeps_sound) and (clip.mute or audio)
         sound = clip.sound() if rewrites_sound else None
-        codec = "aac" if clip.mute else FLOAT if float_sound else LOSSLESS
+        codec = "aac" if clip.mute and not clip.changes_sound else FLOAT if float_sound else LOSSLESS
         given = None if clip.mute or drop_sound else audio
-        return write_copy(clip.files.picture, folder, video, given, sound, codec=codec, blank=clip.blank)
+        parts = (
+            range(start, min(start + FRAMES_AT_ONCE, video.frames)) for start in range(0, video.frames, FRAMES_AT_ONCE)
+        )
+        frames = (frame for part in parts for frame in clip.frames(part)) if clip.changes_frames else None
+        blank = clip.blank and not frames
+        return write_copy(clip.files.picture, folder, video, given, sound, codec=codec, blank=blank, frames=frames)
 
 
 def _is_float(path: Path) -> bool:

@@ -17,14 +17,14 @@ from .container import MediaError
 
 MAX_HELPERS = 16
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 
 class Decoding(Protocol):
-    def __call__(self, function: Callable[..., Result], source: object, *arguments: object) -> Result: ...
+    def __call__(self, function: Callable[..., Returned], source: object, *arguments: object) -> Returned: ...
 
 
-def in_this_process(function: Callable[..., Result], source: object, *arguments: object) -> Result:
+def in_this_process(function: Callable[..., Returned], source: object, *arguments: object) -> Returned:
     return function(source, *arguments)
 
 
@@ -42,12 +42,12 @@ class Helpers:
         for replica in self.replicas:
             self._idle.put(replica)
 
-    def __call__(self, function: Callable[..., Result], source: object, *arguments: object) -> Result:
+    def __call__(self, function: Callable[..., Returned], source: object, *arguments: object) -> Returned:
         helper = self._idle.get()
         try:
             with scratch_folder() as folder:
                 file = folder / "decoded.npy"
-                result: Result = helper.submit(_decode, (function, (source, *arguments), file)).result()
+                result: Returned = helper.submit(_decode, (function, (source, *arguments), file)).result()
                 return np.load(file) if file.exists() else result
         except ReplicaDied as death:
             raise MediaError(f"{source}: could not be decoded: {death}") from None

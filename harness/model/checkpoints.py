@@ -1,6 +1,5 @@
 """Works out what a built-in name, a hub id or a folder holds, without torch."""
 
-import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,11 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-import avconflict
-
+from ..base import registry
 from ..base.errors import InputError
-from ..base.files import digest, read_json_object, user_path, validate
-from .external import External
+from ..base.files import PACKAGE_FOLDER, HoldsFiles, digest, read_json_object, validate
+from ..base.options import user_path
 from .hub import is_folder, locate, model_files
 from .interventions import INTERVENTION_FILE, read_intervention
 from .unread_weights import (
@@ -24,7 +22,6 @@ from .unread_weights import (
 )
 from .variants import ADAPTER_CONFIG_FILE, CONNECTOR_FILE, RECORD_FILE, read_record
 
-PACKAGE_FOLDER = Path(avconflict.__file__).parent
 MODELS_FOLDER = PACKAGE_FOLDER / "models"
 BUILT_IN = ("mini", "mini-actc", "mini-tati", "mini-amd")
 TRAINED_TOWERS = "trained towers"
@@ -40,16 +37,13 @@ class BaseWeights:
     hears: bool = True
     folders: tuple[tuple[str, Path], ...] = ()
     """Its own folder, under "", those of the parts that its config names, and any with TRAINED_TOWERS."""
-    runner: str = "avconflict.models.runner:run"
-    external: External | None = None
-    """Set if it only returns text. Its files and its hearing are then known only once it has started."""
 
     def folder(self, part: str = "") -> Path:
         return dict(self.folders)[part]
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(HoldsFiles):
     base: BaseWeights
     variant: Path | None = None
     """A training output folder or a peft adapter."""
@@ -74,11 +68,6 @@ class Checkpoint:
         if unreadable := [path for path in self.files if path not in digests]:
             raise InputError(f"{unreadable[0]}: cannot be read")
         return digest([(path.name, digests[path]) for path in self.files])[:16]
-
-
-def families() -> list[str]:
-    """Each family is one module, named after the `model_type` in its config."""
-    return [module.name for module in pkgutil.iter_modules([str(MODELS_FOLDER / "families")])]
 
 
 def find_checkpoint(source: str) -> Checkpoint:
@@ -114,12 +103,6 @@ def _trained(source: str, folder: Path) -> Checkpoint:
     return Checkpoint(loaded, folder)
 
 
-def external_checkpoint(model: External) -> Checkpoint:
-    return Checkpoint(
-        BaseWeights(model.name, model.kind, runner="avconflict.models.external.runner:run", external=model)
-    )
-
-
 def _folder(source: str) -> Path:
     return (MODELS_FOLDER / "weights" / source).resolve() if source in BUILT_IN else locate(source)
 
@@ -130,8 +113,8 @@ def _base(source: str, folder: Path) -> BaseWeights:
         raise InputError(f"{folder}: not a model or a finished training run: no config.json or {ADAPTER_CONFIG_FILE}")
     config = read_json_object(config_file)
     family = config.get("model_type")
-    if family not in families():
-        raise InputError(f"{config_file}: unknown architecture {family!r}; supported: {', '.join(families())}")
+    if family not in (families := registry.names("families")):
+        raise InputError(f"{config_file}: unknown architecture {family!r}; supported: {', '.join(families)}")
     layout = validate(_Layout, config, config_file)
     parts = [(part, locate(name, relative_to=folder)) for part, name in layout.other_models.items()]
     refuse_unread_in_model(folder, {"mini": [CONNECTOR_FILE], "videollama2_qwen2": VIDEOLLAMA2_COPIES}.get(family, ()))

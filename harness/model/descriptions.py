@@ -6,21 +6,19 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 from ..base.errors import InputError
 from ..base.files import digest
-from ..compute.devices import Placement
-from ..compute.pool import Pool
-from ..compute.replicas import ReplicaDied
-from ..data.prompting import Inputs
 from ..media.clip_files import ClipFiles
+from ..media.perturbations import Inputs
 from .external import ENDPOINT, HONOURED_INPUTS, External
 
 # Tools rewrite these while the model stays the same.
 SKIPPED_FOLDERS = ("__pycache__", ".git", ".cache")
 MAX_WEIGHT_PATHS = 100_000
+# The version of how endpoints are sent sound.
+ENDPOINT_SOUND = {"sound": "float"}
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,8 @@ class Description:
             "family": kind,
             **{name: value for name, value in known.items() if value},
             "hears": self.hears,
-            **({"sound": "float"} if kind == ENDPOINT else {}),
-            **{name: getattr(inputs, name) for name in HONOURED_INPUTS[kind]},
+            **(ENDPOINT_SOUND if kind == ENDPOINT else {}),
+            **inputs.provenance(HONOURED_INPUTS[kind]),
             "libraries": {"av": version("av")},
         }
 
@@ -77,19 +75,6 @@ class Description:
             return None
         unknown = "a server's weights cannot be seen" if self.model.kind == ENDPOINT else "it names no `weights`"
         return f"{unknown}; to reuse them, state its version with --av-revision (in commands, --revision)"
-
-
-def describe(model: External, inputs: Inputs, pool: Pool) -> Description:
-    """Starts the model in the pool's first replica, where it stays."""
-    [(_, result)] = pool.run(_describe_in_replica, [(model, inputs)], split=lambda task: [task])
-    if isinstance(result, ReplicaDied):
-        raise InputError(f"{model.name}: could not be started: {result}")
-    return result
-
-
-def _describe_in_replica(task: tuple[External, Inputs], placement: Placement) -> Description:
-    description: Description = resolve_name("avconflict.models.external.runner:describe")(*task, placement)
-    return description
 
 
 def weight_files(model: External, named: Sequence[str | os.PathLike[str]]) -> list[tuple[str, Path]]:

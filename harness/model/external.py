@@ -1,21 +1,18 @@
 """Models that only return text: how they are named, and which settings each kind can honour."""
 
-import math
 import re
 import shlex
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from importlib.metadata import entry_points
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ..base import registry
 from ..base.errors import InputError
-from ..data.prompting import Inputs
-from .decoders import Decoder
+from ..base.options import Options
 
 WORKER, ENDPOINT, PYTHON = "worker", "openai", "python"
-ENTRY_POINT_GROUP = "avconflict.models"
 KEY_VARIABLE = "AVCONFLICT_API_KEY"
 JUDGE_KEY_VARIABLE = "AVCONFLICT_JUDGE_API_KEY"
 HONOURED_INPUTS = {
@@ -24,10 +21,8 @@ HONOURED_INPUTS = {
     PYTHON: ("reader", "mute", "blank"),
 }
 CLIP_SECONDS = 600
-MAX_CLIP_SECONDS = 86_400
 LOADING_FACTOR = 6
 CONCURRENCY = 8
-MAX_CONCURRENCY = 256
 _MODEL_AT_URL = re.compile(r"(?P<model>.+?)@(?P<url>https?://\S+)")
 _MODULE_AND_ATTRIBUTE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
@@ -41,13 +36,11 @@ class Serving:
     concurrency: int | None = None
     devices: str | None = None
 
-    def __post_init__(self) -> None:
-        if self.revision is not None and not self.revision.strip():
+    @staticmethod
+    def of(options: Options) -> "Serving":
+        if options.revision is not None and not options.revision.strip():
             raise InputError("the revision is empty; give a text that changes whenever the model does")
-        if self.timeout is not None and (math.isnan(self.timeout) or not 0 < self.timeout <= MAX_CLIP_SECONDS):
-            raise InputError(f"the timeout must be above 0 and at most {MAX_CLIP_SECONDS} s, not {self.timeout:g}")
-        if self.concurrency is not None and not 1 <= self.concurrency <= MAX_CONCURRENCY:
-            raise InputError(f"the concurrency must be from 1 to {MAX_CONCURRENCY}, not {self.concurrency}")
+        return Serving(options.revision, options.timeout, options.concurrency, options.devices)
 
     @property
     def clip_seconds(self) -> float:
@@ -78,16 +71,18 @@ def parse_external(source: str, folder: Path, serving: Serving) -> External | No
     kind, colon, rest = source.partition(":")
     if colon and kind in _PARSERS:
         return External(kind, *_PARSERS[kind](rest), folder.absolute(), serving)
-    for entry in entry_points(group=ENTRY_POINT_GROUP, name=source):
-        return External(PYTHON, source, _parse_python(entry.value)[1], folder.absolute(), serving)
+    if source in registry.names("models"):
+        _, target = _parse_python(registry.entry_point("models", source).value)
+        return External(PYTHON, source, target, folder.absolute(), serving)
     return None
 
 
-def parse_judge(text: str, serving: Serving) -> External:
+def parse_judge(options: Options) -> External:
+    text = options.judge or ""
     if not text.startswith(f"{ENDPOINT}:"):
         raise InputError("a judge is given as openai:MODEL@URL, as in openai:my-judge@http://localhost:8000/v1")
     name, target = _parse_endpoint(text.partition(":")[2], JUDGE_KEY_VARIABLE)
-    return External(ENDPOINT, name, target, Path(), serving)
+    return External(ENDPOINT, name, target, Path(), Serving.of(options))
 
 
 def _parse_worker(command: str) -> tuple[str, tuple[str, ...]]:
@@ -129,25 +124,3 @@ _PARSERS: dict[str, Callable[[str], tuple[str, tuple[str, ...]]]] = {
     ENDPOINT: _parse_endpoint,
     PYTHON: _parse_python,
 }
-
-
-def refuse_ignored_settings(
-    models: Sequence[External | None], serving: Serving, inputs: Inputs, decoders: Sequence[Decoder], dtype: str | None
-) -> None:
-    """In `models`, None stands for a model of any other kind."""
-    kinds = {model.kind if model else None for model in models}
-    if kinds == {None} and (serving.revision or serving.timeout):
-        raise InputError("a revision or a timeout applies only to worker:, openai: and python: models")
-    if ENDPOINT not in kinds and serving.concurrency:
-        raise InputError("the concurrency applies only to openai: models")
-    if kinds == {ENDPOINT} and serving.devices:
-        raise InputError("an endpoint runs on its server's devices, so they cannot be chosen here")
-    changed = [name for name, value in asdict(inputs).items() if value != getattr(Inputs, name)]
-    for model in filter(None, models):
-        refused = [f"the decoder {decoder}" for decoder in decoders if decoder != Decoder()]
-        refused += [
-            f"the {name.replace('_', ' ')} setting" for name in changed if name not in HONOURED_INPUTS[model.kind]
-        ]
-        refused += ["the dtype setting"] if dtype else []
-        if refused:
-            raise InputError(f"{model.name}: {refused[0]} cannot be applied to {model.kind}: models")

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..base.errors import InputError
-from ..base.files import read_json_object, user_path
+from ..base.files import read_json_object
+from ..base.options import user_path
 
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(@(?P<revision>[\w./-]+))?")
 # No pickles and no code: only these are downloaded, and only these can change an answer.

@@ -1,16 +1,15 @@
 """The plain data that the driver and its replicas exchange."""
 
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
-from ..compute.devices import Placement
-from ..data.prompting import Inputs, Prompt
+from ..compute.fill import Failure
+from ..data.prompting import Prompt
 from ..media.clip_files import ClipFiles
-from .checkpoints import BaseWeights, Checkpoint
+from ..media.perturbations import Inputs
+from .checkpoints import Checkpoint
 from .decoders import Decoder
-from .descriptions import Description
 
 # Part of every answer's key. Raise it with any change to our code that can change an answer by more than rounding.
 ENGINE_VERSION = 1
@@ -21,7 +20,8 @@ class Request:
     """One question for one model and decoder."""
 
     key: str
-    checkpoint: Checkpoint
+    checkpoint: Checkpoint | None
+    """None if we do not load the model ourselves."""
     decoder: Decoder
     prompt: Prompt
 
@@ -41,12 +41,9 @@ class Job:
     dtype: str
     top: int = 0
     """How many of the best tokens to report at each step."""
-    expected: Description | None = None
-    """For a model that only returns text: what its answers' keys took it to be."""
 
-    @property
-    def base(self) -> BaseWeights:
-        return self.clips[0].requests[0].checkpoint.base
+    def one_clip_each(self) -> list["Job"]:
+        return [replace(self, clips=(clip,)) for clip in self.clips]
 
 
 @dataclass
@@ -61,11 +58,7 @@ class Answer:
     """From a contrastive decoder: its steps, how many were gated, its forward passes, and what dominated."""
 
 
-@dataclass(frozen=True)
-class Failure:
-    """Why a question has no answer. Never stored."""
-
-    cause: str
+Reply = Answer | Failure
 
 
 @dataclass
@@ -88,9 +81,3 @@ class Outcome:
     work: Work = field(default_factory=Work)
     code: set[Path] = field(default_factory=set)
     """For a model that only returns text: the user's files that it has run so far."""
-
-
-def run_job(job: Job, placement: Placement) -> Outcome:
-    """Runs in a replica, the only kind of process that imports the models and torch."""
-    outcome: Outcome = resolve_name(job.base.runner)(job, placement)
-    return outcome

@@ -1,164 +1,223 @@
-"""What getting answers and getting probe results have in common: keys, checked clips, replicas and turns."""
+"""A model: its name, what it can do, its fingerprint, and how it answers. Here are the local and the fixed kind."""
 
-import sys
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
-from functools import cache
+import re
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock, Timeout
-
+from ..base import registry
 from ..base.errors import InputError
 from ..base.files import digest
-from ..compute.devices import choose_dtype
-from ..compute.pool import open_pool
-from ..compute.store import Store
-from ..data.prompting import Inputs
-from ..media.check import CheckedClip, check_media, inspect_media
-from ..media.clip_files import MAX_BYTES, ClipFiles
-from .checkpoints import BaseWeights, Checkpoint
-from .decoders import Decoder
-from .descriptions import Description, describe
-from .external import External
+from ..compute.fill import Shelf
+from ..compute.replicas import ReplicaDied
+from ..data.columns import bare_file
+from ..data.datasets import Dataset
+from ..data.prompting import Prompting
+from ..data.reading import NO, YES
+from ..media.clip_files import ClipFiles
+from ..media.perturbations import Inputs, Perturbation
+from .checkpoints import Checkpoint, find_checkpoint
+from .decoders import PLAIN, Decoder
+from .door import run_in_models
 from .interventions import read_intervention
-from .jobs import ENGINE_VERSION, Work
+from .jobs import ENGINE_VERSION, Answer, ClipRequests, Job, Outcome, Reply
+from .predictions import match_predictions
+from .variants import clip_mark, read_record
 
-TEXT_ALONE = "there is only sound, which it cannot hear, so it was asked with the text alone"
+if TYPE_CHECKING:
+    from .runner import Ask, Runner
+
+CONTROLS = {"always-yes": YES, "always-no": NO}
+CLIPS_PER_JOB = 8
+# A clip decodes on one thread, and may take longer than a GPU needs for a whole job.
+JOBS_DECODED_AHEAD = 2
+# A job's clips are all in memory at once, and its answers are stored together.
+TWINS_PER_JOB = 32
+_INVITES_REASONING = re.compile(r"(?i)think|thought|reason|step.by.step|boxed|<answer>")
+
+Outcomes = Iterator[tuple[Job, Outcome | ReplicaDied]]
 
 
-class Inference:
-    """Its replicas start when first needed, and stop when the `with` block ends."""
+@dataclass(frozen=True)
+class Setup:
+    """How a model is run. Each case has its own, so that a session can hold several."""
 
-    def __init__(
-        self,
-        store: Store,
-        inputs: Inputs,
-        devices: str | None,
-        dtype: str | None,
-        top: int = 0,
-        cluster: str | None = None,
-    ) -> None:
-        self._store, self._inputs, self._top = store, inputs, top
-        self._pool = open_pool(devices, cluster)
-        self._kind = self._pool.kind
-        self._dtype = choose_dtype(dtype, self._kind)
-        self.provenance = cache(self._provenance)
-        self.work = Work()
-        self.digests: dict[Path, str] = {}
-        """Of the clips and model files met so far."""
-        self.clips: dict[ClipFiles, CheckedClip] = {}
-        self._descriptions: dict[BaseWeights, Description] = {}
-        self._hashed: dict[Checkpoint, set[Path]] = defaultdict(set)
-        self._never_stored: set[BaseWeights] = set()
-        self._tenant: External | None = None
+    decoder: Decoder = PLAIN
+    inputs: Inputs = Inputs()  # noqa: RUF009
+    perturb: str | None = None
+    """The name of the perturbation in `inputs`, if the run is to have a baseline of its own."""
 
-    def __enter__(self) -> Self:
+    def perturbed(self, perturbation: Perturbation) -> "Setup":
+        return Setup(self.decoder, perturbation.applied_to(self.inputs), str(perturbation))
+
+
+class Model:
+    has_logits = False
+    """Then it takes decoders."""
+    flags_truncation = True
+
+    def __init__(self, name: str, source: str) -> None:
+        self.name = name
+        """Picks the baseline."""
+        self.source = source
+
+    @property
+    def hears(self) -> bool:
+        return True
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """If we load its weights ourselves, and so can look inside."""
+        return None
+
+    @property
+    def loads(self) -> Hashable:
+        """Models with the same are answered together, by one copy in memory."""
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._pool.close()
+    def refuse(self, setup: Setup) -> None:
+        """Raises if it cannot honour some part."""
+        if not self.has_logits and setup.decoder != PLAIN:
+            raise InputError(f"{self.name}: it only returns text, so the decoder {setup.decoder} cannot be applied")
 
-    def check_clips(self, uses: Iterable[tuple[Checkpoint, ClipFiles]]) -> None:
-        """Raises one error for all that cannot be used."""
-        needs_sound: dict[ClipFiles, bool] = defaultdict(bool)
-        for checkpoint, clip in uses:
-            needs_sound[clip] |= self.hears(checkpoint) and not self._inputs.mute
-        self.digests |= self._store.file_digests({path for clip in needs_sound for path in clip.paths}, MAX_BYTES)
-        self.clips |= check_media(needs_sound, self.digests, self._store, self._pool)
+    def fixed_answers(self, dataset: Dataset, prompting: Prompting) -> Mapping[str, Reply] | None:
+        """By question id, if no model needs to run."""
+        return None
 
-    def files_of(self, path: Path) -> ClipFiles:
-        """A file as a clip: its sound alone, if it has no video track."""
-        whole = ClipFiles.of(path)
-        self.digests |= self._store.file_digests([path], MAX_BYTES)
-        found = inspect_media([whole], self.digests, self._store, self._pool)[whole]
-        return ClipFiles(None, path) if isinstance(found, CheckedClip) and found.picture is None else whole
+    def start(self, runner: "Runner", asks: Sequence["Ask"]) -> None:
+        """Before its clips are checked."""
 
-    def clip_key(self, clip: ClipFiles) -> str:
-        return self.clips[clip].key(clip.content(self.digests))
-
-    def picture_of(self, clip: ClipFiles) -> str:
-        """What a checked clip shares with its twins. One without a picture has none."""
-        return self.clips[clip].picture or clip.content(self.digests)
-
-    def oddities(self, checkpoint: Checkpoint, clips: Collection[ClipFiles]) -> list[str]:
-        """A run's notes on its checked clips."""
-        counts = Counter(note for clip in clips for note in self.clips[clip].notes)
-        if not self.hears(checkpoint):
-            counts.update(TEXT_ALONE for clip in clips if clip.picture is None)
-        return [f"in {counts[note]:,} of {len(clips):,} clips {note}" for note in sorted(counts)]
-
-    def hears(self, checkpoint: Checkpoint) -> bool:
-        """For a model that only returns text, this is known once it has been asked something."""
-        return self._descriptions.get(checkpoint.base, checkpoint.base).hears
-
-    def _describe(self, base: BaseWeights) -> None:
-        if base.external is None or base in self._descriptions:
-            return
-        self._make_room(base)
-        description = self._descriptions[base] = describe(base.external, self._inputs, self._pool)
-        self.digests = self._store.file_digests(description.files) | self.digests
-        if reason := description.why_not_reusable():
-            self._never_stored.add(base)
-            print(f"note: the answers of {base.external.name} are not stored: {reason}", file=sys.stderr, flush=True)
-
-    def _make_room(self, base: BaseWeights) -> None:
-        """Other people's code gets fresh replicas: only ending a process is sure to free what it holds."""
-        if base.external != self._tenant:
-            self._pool.close()
-        self._tenant = base.external
-
-    def _setup_key(self, checkpoint: Checkpoint, decoder: Decoder) -> str:
-        # A command or a URL is no part of the provenance, since it names a machine's paths and hosts.
-        external = checkpoint.base.external
-        return digest(self.provenance(checkpoint, decoder), external.target if external else self._top)
-
-    def _provenance(self, checkpoint: Checkpoint, decoder: Decoder) -> dict[str, Any]:
+    def provenance(self, runner: "Runner", setup: Setup) -> dict[str, Any]:
         """All that can change an answer, apart from the clip and the prompt."""
-        if description := self._descriptions.get(checkpoint.base):
-            return description.provenance(self._inputs, self._kind, self.digests) | {"engine": ENGINE_VERSION}
-        self._hashed[checkpoint].update(files := checkpoint.files)
-        self.digests = self._store.file_digests(files) | self.digests
+        raise NotImplementedError
+
+    def key(self, runner: "Runner", setup: Setup) -> str:
+        return digest(self.provenance(runner, setup), runner.top)
+
+    def shelf(self, runner: "Runner", asks: Mapping[str, "Ask"]) -> Shelf | None:
+        """Where its answers are kept, if they are."""
+        return None
+
+    def files(self) -> Iterable[Path]:
+        """Those that must not change while it answers."""
+        return ()
+
+    def shares(self, runner: "Runner", clips: Sequence[ClipRequests]) -> list[list[ClipRequests]]:
+        """Each job's clips: as many whole groups of twins as fit, so that their picture is encoded once."""
+        shares: list[list[ClipRequests]] = []
+        for twins in (list(group) for _, group in groupby(clips, lambda clip: runner.picture_of(clip.files))):
+            for part in (twins[start : start + TWINS_PER_JOB] for start in range(0, len(twins), TWINS_PER_JOB)):
+                if not shares or len(shares[-1]) + len(part) > CLIPS_PER_JOB:
+                    shares.append([])
+                shares[-1] += part
+        return shares
+
+    def run(self, runner: "Runner", jobs: Sequence[Job]) -> Outcomes:
+        raise NotImplementedError
+
+    def may_reason(self, prompts: Iterable[str]) -> bool:
+        """Whether a cut answer that shows no reasoning may be some all the same."""
+        return True
+
+    def notes(self, runner: "Runner", clips: Collection[ClipFiles]) -> list[str]:
+        return []
+
+
+class LocalModel(Model):
+    has_logits = True
+
+    def __init__(self, name: str, source: str) -> None:
+        super().__init__(name, source)
+        self._hashed: set[Path] = set()
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        """Looked up late, since that may download it."""
+        return find_checkpoint(self.source)
+
+    @property
+    def hears(self) -> bool:
+        return self.checkpoint.base.hears
+
+    @property
+    def loads(self) -> Hashable:
+        return self.checkpoint.base
+
+    def provenance(self, runner: "Runner", setup: Setup) -> dict[str, Any]:
+        checkpoint = self.checkpoint
+        self._hashed.update(files := checkpoint.files)
+        runner.digests = runner.store.file_digests(files) | runner.digests
         if checkpoint.intervention:
-            weights = replace(checkpoint, intervention=None).fingerprint(self.digests)
+            weights = replace(checkpoint, intervention=None).fingerprint(runner.digests)
             if read_intervention(checkpoint.intervention).weights != weights:
                 raise InputError(f"{checkpoint.intervention}: its model's weights have changed since it was fitted")
         return {
             "family": checkpoint.base.family,
-            "weights": checkpoint.fingerprint(self.digests),
-            "hears": checkpoint.base.hears,
-            "decoder": decoder.provenance,
-            **asdict(self._inputs),
-            "dtype": self._dtype,
-            "device": self._kind,
+            **registry.origin("families", checkpoint.base.family),
+            "weights": checkpoint.fingerprint(runner.digests),
+            "hears": self.hears,
+            "decoder": setup.decoder.provenance,
+            **setup.inputs.provenance(),
+            "dtype": runner.dtype,
+            "device": runner.pool.kind,
             "engine": ENGINE_VERSION,
-            "libraries": self._pool.libraries,
+            "libraries": runner.pool.libraries,
         }
 
-    @contextmanager
-    def _turn(self, setups: set[str]) -> Iterator[None]:
-        """A second run of the same model waits here and then finds the answers. Other models go ahead."""
-        with ExitStack() as held:
-            for setup in sorted(setups):
-                lock = FileLock(self._store.folder / "locks" / setup[:32])
-                try:
-                    held.enter_context(lock.acquire(blocking=False))
-                except Timeout:
-                    print("Waiting for another run of the same model", file=sys.stderr, flush=True)
-                    held.enter_context(lock.acquire())
-                except OSError as error:
-                    raise InputError(f"{lock.lock_file}: cannot be written: {error.strerror}") from None
-            yield
+    def shelf(self, runner: "Runner", asks: Mapping[str, "Ask"]) -> Shelf:
+        return runner.store
 
-    def _watched(self, checkpoint: Checkpoint) -> set[Path]:
-        """Its files then and now, since one that is removed or added changes the model too."""
-        return self._hashed[checkpoint].union(checkpoint.files)
+    def files(self) -> Iterable[Path]:
+        """Then and now, since one that is removed or added changes the model too."""
+        return self._hashed.union(self.checkpoint.files)
 
-    def _refuse_changed(self, paths: Iterable[Path]) -> None:
-        """Results from a file that changed after it was hashed would be stored under the old content's key."""
-        watched = set(paths)
-        now = self._store.file_digests(watched)
-        if changed := sorted(path for path in watched if now.get(path) != self.digests.get(path)):
-            raise InputError(f"{changed[0]}: changed during the run; the answers made before that are kept")
+    def run(self, runner: "Runner", jobs: Sequence[Job]) -> Outcomes:
+        # On a CPU, decoding ahead would only take the model's cores.
+        depth = 1 if runner.pool.kind == "cpu" else 1 + JOBS_DECODED_AHEAD
+        return runner.pool_for(None).run(partial(run_in_models, "runner:run"), jobs, Job.one_clip_each, depth)
+
+    def may_reason(self, prompts: Iterable[str]) -> bool:
+        templates = [path for path in self.checkpoint.files if path.stem in ("chat_template", "tokenizer_config")]
+        return any(
+            map(_INVITES_REASONING.search, [*prompts, *(path.read_text(errors="replace") for path in templates)])
+        )
+
+    def notes(self, runner: "Runner", clips: Collection[ClipFiles]) -> list[str]:
+        checkpoint = self.checkpoint
+        record = read_record(checkpoint.variant or checkpoint.base.folder())
+        trained_on = set(record.trained_on if record else ())
+        trained_on.update(read_intervention(checkpoint.intervention).trained_on if checkpoint.intervention else ())
+        seen = sum(any(clip_mark(runner.digests[path]) in trained_on for path in clip.paths) for clip in clips)
+        return [f"it was trained on {seen:,} of these {len(clips):,} clips, which flatters its scores"] * bool(seen)
+
+
+class FixedAnswers(Model):
+    """A control, such as always-yes, or a file of predictions."""
+
+    def __init__(self, name: str, source: str, predictions: Path | None = None) -> None:
+        super().__init__(name, source)
+        self._predictions = predictions
+
+    def refuse(self, setup: Setup) -> None:
+        if setup.decoder != PLAIN:
+            raise InputError(f"{self.name}: its answers are already made, so a decoder cannot change them")
+        if self._predictions and setup.inputs != Inputs():
+            raise InputError(f"{self.name}: its answers are already made, so input settings cannot change them")
+
+    def fixed_answers(self, dataset: Dataset, prompting: Prompting) -> Mapping[str, Reply]:
+        if self._predictions:
+            return match_predictions(self._predictions, dataset, prompting)
+        return defaultdict(lambda: Answer(CONTROLS[self.source]))
+
+    def start(self, runner: "Runner", asks: Sequence["Ask"]) -> None:
+        raise InputError(f"{self.name}: holds fixed answers to a data set, and cannot be asked about a clip")
+
+    def provenance(self, runner: "Runner", setup: Setup) -> dict[str, Any]:
+        return {"family": "predictions" if self._predictions else self.source}
+
+    def files(self) -> Iterable[Path]:
+        return [bare_file(self._predictions)] if self._predictions else []

@@ -12,20 +12,27 @@ from typing import Any
 from uuid import uuid4
 
 from ..base.files import digest
+from ..compute.fill import Failure
 from ..compute.store import Store
 from .descriptions import Description
-from .jobs import Answer, Failure
 
 MIN_CLIPS, MAX_CLIPS = 3, 8
 EDITED = "edited while it ran"
-
-Replies = dict[str, Answer | Failure]
 
 
 class Reuse:
     """One model's stored answers, under any settings. To retire them is to start a new generation of keys."""
 
-    def __init__(self, store: Store, description: Description, digests: Mapping[Path, str]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        description: Description,
+        digests: Mapping[Path, str],
+        clips: Mapping[str, Hashable],
+        ask_again: Callable[[list[str]], dict[str, Any]],
+    ) -> None:
+        """`clips` has each key's clip."""
+        self._clips, self._ask_again = clips, ask_again
         self._store, self._description, self._model = store, description, description.model
         files = [digests[path] for path in description.files]
         self._key = "model:" + digest(self._model.target, self._model.serving.revision, files)
@@ -33,26 +40,23 @@ class Reuse:
         self._ran: dict[str, str | None] = {}
         """The digest of each file of code that the model has run so far, by its path."""
 
-    def stored(self, keys: Collection[str]) -> dict[str, Answer]:
-        """Not yet confirmed."""
+    def get(self, keys: Collection[str]) -> dict[str, Any]:
+        """What can be served. A question that fails when it is asked again has failed."""
         record = self._store.get([self._key]).get(self._key, {})
         self._generation, self._code = record.get("generation"), record.get("code", {})
-        return {key: Answer(**value) for key, value in self._get("answer", keys).items()}
-
-    def confirmed(self, clips: Mapping[str, Hashable], ask: Callable[[list[str]], Replies]) -> Replies:
-        """What can be served, given each key's clip. A question that fails when it is asked again has failed."""
-        stored = self.stored(clips)
+        stored, clips = self._get("answer", keys), self._clips
+        texts = {key: answer["text"] for key, answer in stored.items()}
         if changed := [name for name, now in self._digests(self._code).items() if now != self._code[name]]:
             return self._retire(f"{changed[0]} has changed")
-        again = ask(spot_checks(clips, {key: stored[key].text for key in stored}, self._get("origin", stored)))
+        again = self._ask_again(spot_checks(clips, texts, self._get("origin", stored))) if stored else {}
         # These questions were all asked before, so the code that answers them must be known.
         known = set(self._code.values())
         if unknown := [name for name, content in self._ran.items() if content not in known]:
             return self._retire(f"they are not known to come from this {unknown[0]}")
         for key, reply in again.items():
-            if isinstance(reply, Answer) and reply.text != stored[key].text:
+            if not isinstance(reply, Failure) and reply["text"] != texts[key]:
                 return self._retire(
-                    f"asked again about {clips[key]}, it said {reply.text[:80]!r} and not {stored[key].text[:80]!r}, "
+                    f"asked again about {clips[key]}, it said {reply['text'][:80]!r} and not {texts[key][:80]!r}, "
                     "so it has changed or its answers vary"
                 )
         return stored | {key: reply for key, reply in again.items() if isinstance(reply, Failure)}
@@ -64,17 +68,17 @@ class Reuse:
             is_edited = content and (folder / name).stat().st_ctime > self._description.started
             self._ran[name] = EDITED if is_edited else content
 
-    def keep(self, answers: Mapping[str, Answer]) -> None:
+    def put(self, answers: Mapping[str, Any]) -> None:
         self._code = self._ran | self._code
         entries: dict[str, object] = {self._key: {"generation": self._generation, "code": self._code}}
         for key, answer in answers.items():
-            entries |= {self._entry("answer", key): vars(answer), self._entry("origin", key): self._run}
+            entries |= {self._entry("answer", key): answer, self._entry("origin", key): self._run}
         self._store.put(entries)
 
-    def _retire(self, cause: str) -> Replies:
+    def _retire(self, cause: str) -> dict[str, Any]:
         print(f"note: the stored answers of {self._model.name} are retired: {cause}", file=sys.stderr, flush=True)
         self._generation, self._code = self._run, {}
-        self.keep({})
+        self.put({})
         return {}
 
     def _digests(self, names: Collection[str]) -> dict[str, str | None]:

@@ -1,166 +1,198 @@
 """Gets answers from models: from the store where it has them, and from replicas where it does not."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
-from itertools import groupby
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import Any, Self
 
 from ..base.errors import InputError
 from ..base.files import digest
+from ..base.options import Options
 from ..base.progress import progress_bar
+from ..compute.devices import choose_dtype
+from ..compute.fill import Failure, fill
+from ..compute.pool import Pool, open_pool
 from ..compute.replicas import ReplicaDied
-from ..data.prompting import Prompt
-from ..media.clip_files import ClipFiles
-from .checkpoints import BaseWeights, Checkpoint
-from .decoders import Decoder
-from .external import ENDPOINT
-from .jobs import Answer, ClipRequests, Failure, Job, Request, run_job
-from .kinds import Inference
-from .reuse import Reuse
+from ..compute.store import Store, cache_folder, open_store
+from ..data.prompting import OPEN_TOKENS, Prompt
+from ..media.check import CheckedClip, check_media, inspect_media
+from ..media.clip_files import MAX_BYTES, ClipFiles
+from .jobs import Answer, ClipRequests, Job, Reply, Request, Work
+from .kinds import Model, Setup
 
-CLIPS_PER_JOB = 8
-# A clip decodes on one thread, and may take longer than a GPU needs for a whole job.
-JOBS_DECODED_AHEAD = 2
-# A job's clips are all in memory at once, and its answers are stored together.
-TWINS_PER_JOB = 32
 # A clip's questions share one attention mask, whose size is the square of their length.
 QUESTIONS_PER_PREFIX = 256
+TEXT_ALONE = "there is only sound, which it cannot hear, so it was asked with the text alone"
 
 
 @dataclass(frozen=True)
 class Ask:
-    checkpoint: Checkpoint
-    decoder: Decoder
-    clip: Path | ClipFiles
+    model: Model
+    setup: Setup
+    clip: ClipFiles
     prompt: Prompt
 
-    @property
-    def files(self) -> ClipFiles:
-        return ClipFiles.of(self.clip)
 
+class Runner:
+    """Each piece of work is a `with` block, one at a time. Replicas start when needed, and last until `close`."""
 
-class Answerer(Inference):
-    def answer(self, asks: Sequence[Ask]) -> list[Answer | Failure]:
-        """One reply per ask. Raises, before any model is loaded, if a clip cannot be used."""
+    def __init__(self, options: Options, top: int = 0) -> None:
+        self.options, self.top, self.work = options, top, Work()
+        self.digests: dict[Path, str] = {}
+        """Of the clips and model files met so far."""
+        self.clips: dict[ClipFiles, CheckedClip] = {}
+        self.provenance = cache(lambda model, setup: model.provenance(self, setup))
+        self.setup_key = cache(lambda model, setup: model.key(self, setup))
+        self._tenant: Hashable = None
+        self._turn, self._open = threading.Lock(), ExitStack()
+
+    def __enter__(self) -> Self:
+        self._open.enter_context(self._turn)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        vars(self).pop("store", None)
+        self._open.pop_all().__exit__(*error)
+
+    def close(self) -> None:
+        if "pool" in vars(self):
+            self.pool.close()
+
+    @cached_property
+    def store(self) -> Store:
+        return self._open.enter_context(open_store(cache_folder(self.options.cache)))
+
+    @cached_property
+    def pool(self) -> Pool:
+        return open_pool(self.options.devices, self.options.cluster)
+
+    @cached_property
+    def dtype(self) -> str:
+        return choose_dtype(self.options.dtype, self.pool.kind)
+
+    def pool_for(self, tenant: Hashable) -> Pool:
+        """Other people's code gets fresh replicas: only ending a process is sure to free what it holds."""
+        if tenant != self._tenant:
+            self.pool.close()
+        self._tenant = tenant
+        return self.pool
+
+    def prepare(self, asks: Sequence[Ask]) -> None:
+        """Raises, before any local model is loaded, if a model or a clip cannot be used."""
+        by_model = defaultdict(list)
         for ask in asks:
-            if ask.decoder.needs_hearing and not ask.checkpoint.base.hears:
-                raise InputError(f"{ask.checkpoint.base.source} cannot hear, which the decoder {ask.decoder} needs")
-        with self:
-            # Backwards, so that the model left running is the first to be asked.
-            for base in reversed(dict.fromkeys(ask.checkpoint.base for ask in asks)):
-                self._describe(base)
-                if description := self._descriptions.get(base):
-                    description.refuse_lacking(ask.files for ask in asks if ask.checkpoint.base == base)
-            self.check_clips((ask.checkpoint, ask.files) for ask in asks)
-            setup_key = cache(self._setup_key)
-            setups = [setup_key(ask.checkpoint, ask.decoder) for ask in asks]
-            keys = [
-                "answer:" + digest(setup, self.clip_key(ask.files), ask.prompt.text, ask.prompt.max_new_tokens)
-                for setup, ask in zip(setups, asks, strict=True)
-            ]
-            by_base: dict[BaseWeights, dict[str, Ask]] = defaultdict(dict)
-            for key, ask in zip(keys, asks, strict=True):
-                by_base[ask.checkpoint.base][key] = ask
-            stored: dict[str, Answer | Failure] = {}
-            fresh: dict[str, Answer | Failure] = {}
-            for base, wanted in by_base.items():
-                if base in self._never_stored:
-                    fresh |= self._infer(wanted)
-                    continue
-                reuse = Reuse(self._store, self._descriptions[base], self.digests) if base.external else None
-                found = reuse.stored(wanted) if reuse else self._stored(wanted)
-                missing = {key: ask for key, ask in wanted.items() if key not in found}
-                with self._turn({setup_key(ask.checkpoint, ask.decoder) for ask in missing.values()}):
-                    stored |= self._confirmed(wanted, reuse) if reuse else found | self._stored(missing)
-                    fresh |= self._infer({key: ask for key, ask in wanted.items() if key not in stored}, reuse)
-        self.work.cached += sum(isinstance(stored.get(key), Answer) for key in keys)
-        self.work.answered += sum(isinstance(fresh.get(key), Answer) for key in keys)
-        return [stored.get(key) or fresh[key] for key in keys]
+            by_model[ask.model].append(ask)
+        for model, own in reversed(by_model.items()):  # So that the one left running is the first to be asked.
+            model.start(self, own)
+            if needy := [ask.setup.decoder for ask in own if not model.hears and ask.setup.decoder.needs_hearing]:
+                raise InputError(f"{model.name} cannot hear, which the decoder {needy[0]} needs")
+        self.check_clips((ask.clip, ask.model.hears and not ask.setup.inputs.mute) for ask in asks)
 
-    def _stored(self, wanted: Mapping[str, Ask]) -> dict[str, Answer]:
-        return {key: Answer(**value) for key, value in self._store.get(wanted).items()}
+    def check_clips(self, uses: Iterable[tuple[ClipFiles, bool]]) -> None:
+        """Each with whether its sound is needed. Raises one error for all that cannot be used."""
+        needs_sound: dict[ClipFiles, bool] = defaultdict(bool)
+        for clip, is_heard in uses:
+            needs_sound[clip] |= is_heard
+        if needs_sound:
+            self.digests |= self.store.file_digests({path for clip in needs_sound for path in clip.paths}, MAX_BYTES)
+            self.clips |= check_media(needs_sound, self.digests, self.store, self.pool)
 
-    def _confirmed(self, wanted: Mapping[str, Ask], reuse: Reuse) -> dict[str, Answer | Failure]:
-        clips = {key: ask.files for key, ask in wanted.items()}
-        return reuse.confirmed(clips, lambda keys: self._infer({key: wanted[key] for key in keys}, reuse, again=True))
+    def files_of(self, path: Path) -> ClipFiles:
+        """A file as a clip: its sound alone, if it has no video track."""
+        whole = ClipFiles.of(path)
+        self.digests |= self.store.file_digests([path], MAX_BYTES)
+        found = inspect_media([whole], self.digests, self.store, self.pool)[whole]
+        return ClipFiles(None, path) if isinstance(found, CheckedClip) and found.picture is None else whole
 
-    def _infer(
-        self, missing: Mapping[str, Ask], reuse: Reuse | None = None, *, again: bool = False
-    ) -> dict[str, Answer | Failure]:
-        """What is asked `again` is not kept, and loads the model in no further replica."""
-        replies: dict[str, Answer | Failure] = {}
-        if not missing:
-            return replies
-        base = next(iter(missing.values())).checkpoint.base
-        self._make_room(base)
-        depth, replicas = self._spread(base)
-        jobs = self._jobs(missing, base)
-        with progress_bar("Checking stored answers" if again else "Answering", len(missing)) as advance:
-            for job, outcome in self._pool.run(run_job, jobs, _one_clip_each, depth, 1 if again else replicas):
-                if isinstance(outcome, ReplicaDied):
-                    arrived: Mapping[str, Answer | Failure] = {
-                        request.key: Failure(f"{clip.files}: {outcome}")
-                        for clip in job.clips
-                        for request in clip.requests
-                    }
-                else:
-                    arrived = outcome.replies
-                    if reuse:
-                        reuse.saw_run(outcome.code)
-                    if base not in self._never_stored and not again:
-                        self._keep(job, arrived, reuse)
-                    self.work += outcome.work
-                replies |= arrived
-                advance(len(arrived))
+    def clip_key(self, clip: ClipFiles) -> str:
+        return self.clips[clip].key(clip.content(self.digests))
+
+    def picture_of(self, clip: ClipFiles) -> str:
+        """What a checked clip shares with its twins. One without a picture has none."""
+        return self.clips[clip].picture or clip.content(self.digests)
+
+    def notes(self, model: Model, clips: Collection[ClipFiles]) -> list[str]:
+        counts = Counter(note for clip in clips for note in self.clips[clip].notes)
+        counts.update(TEXT_ALONE for clip in clips if clip.picture is None and not model.hears)
+        oddities = [f"in {counts[note]:,} of {len(clips):,} clips {note}" for note in sorted(counts)]
+        return model.notes(self, clips) + oddities
+
+    def lock(self, model: Model, setup: Setup) -> Path:
+        """A second run of the same model waits for it, and then finds the answers. Other models go ahead."""
+        return self.store.lock(self.setup_key(model, setup))
+
+    def refuse_changed(self, models: Iterable[Model], clips: Iterable[ClipFiles]) -> None:
+        """Results from a file that changed after it was hashed would be stored under the old content's key."""
+        watched = {path for model in models for path in model.files()}.union(*(clip.paths for clip in clips))
+        now = self.store.file_digests(watched)
+        if changed := sorted(path for path in watched if now.get(path) != self.digests.get(path)):
+            raise InputError(f"{changed[0]}: changed during the run; the answers made before that are kept")
+
+    def ask(self, model: Model, setup: Setup, clip: ClipFiles, texts: Sequence[str]) -> list[Answer]:
+        """About one clip, with the texts sent as they are."""
+        asks = [Ask(model, setup, clip, Prompt(text, self.options.max_new_tokens or OPEN_TOKENS)) for text in texts]
+        self.prepare(asks)
+        answers = []
+        for text, reply in zip(texts, self.answer(asks), strict=True):
+            if isinstance(reply, Failure):
+                raise InputError(f"no answer to {text!r}: {reply.cause}")
+            answers.append(reply)
+        return answers
+
+    def answer(self, asks: Sequence[Ask]) -> list[Reply]:
+        """One reply to each of these prepared asks."""
+        keys = [
+            "answer:" + digest(self.setup_key(a.model, a.setup), self.clip_key(a.clip), *vars(a.prompt).values())
+            for a in asks
+        ]
+        together: dict[Hashable, dict[str, Ask]] = defaultdict(dict)
+        for key, ask in zip(keys, asks, strict=True):
+            together[ask.model.loads, ask.setup.inputs][key] = ask
+        replies: list[Reply] = []
+        found: dict[str, Any] = {}
+        inferred: set[str] = set()
+        for wanted in together.values():
+            shelf, locks = next(iter(wanted.values())).model.shelf(self, wanted), partial(self._lock_of, wanted)
+            values, computed = fill(shelf, wanted, partial(self.infer, wanted), locks)
+            found |= values
+            inferred |= computed
+        for key in keys:
+            replies.append(found[key] if isinstance(found[key], Failure) else Answer(**found[key]))
+            if isinstance(replies[-1], Answer):
+                self.work.answered += key in inferred
+                self.work.cached += key not in inferred
         return replies
 
-    def _spread(self, base: BaseWeights) -> tuple[int, int | None]:
-        """How many jobs a replica has in hand, and how many replicas are used, if not all."""
-        if base.external and base.external.kind == ENDPOINT:
-            return base.external.serving.requests_at_once, 1
-        # On a CPU, decoding ahead would only take the model's cores.
-        return 1 if base.external or self._kind == "cpu" else 1 + JOBS_DECODED_AHEAD, None
+    def _lock_of(self, asks: Mapping[str, Ask], key: str) -> Path:
+        return self.lock(asks[key].model, asks[key].setup)
 
-    def _keep(self, job: Job, replies: Mapping[str, Answer | Failure], reuse: Reuse | None) -> None:
-        checkpoints = {request.checkpoint for clip in job.clips for request in clip.requests}
-        model_files = job.expected.files if job.expected else set().union(*map(self._watched, checkpoints))
-        self._refuse_changed([*model_files, *(path for clip in job.clips for path in clip.files.paths)])
-        answers = {key: reply for key, reply in replies.items() if isinstance(reply, Answer)}
-        if reuse:
-            reuse.keep(answers)
-        else:
-            self._store.put({key: vars(answer) for key, answer in answers.items()})
-
-    def _jobs(self, missing: Mapping[str, Ask], base: BaseWeights) -> list[Job]:
-        """Set by the data alone. Twins fall side by side, so that their picture is encoded once."""
+    def infer(self, asks: Mapping[str, Ask], keys: Sequence[str], label: str = "Answering") -> Iterator[dict[str, Any]]:
+        """Each job's replies as it ends, in the form in which they are stored."""
         by_clip: dict[ClipFiles, list[Request]] = defaultdict(list)
-        for key, ask in missing.items():
-            by_clip[ask.files].append(Request(key, ask.checkpoint, ask.decoder, ask.prompt))
+        for key in keys:
+            ask = asks[key]
+            by_clip[ask.clip].append(Request(key, ask.model.checkpoint, ask.setup.decoder, ask.prompt))
+        # Set by the data alone, with twins side by side.
         clips = [
             ClipRequests(files, tuple(by_clip[files][start : start + QUESTIONS_PER_PREFIX]))
             for files in sorted(by_clip, key=lambda files: (self.picture_of(files), files.content(self.digests)))
             for start in range(0, len(by_clip[files]), QUESTIONS_PER_PREFIX)
         ]
-        twins = (list(group) for _, group in groupby(clips, lambda clip: self.picture_of(clip.files)))
-        shares = [[clip] for clip in clips] if base.external else keep_together(twins)
-        return [
-            Job(tuple(share), self._inputs, self._dtype, self._top, self._descriptions.get(base)) for share in shares
+        first = next(iter(asks.values()))
+        jobs = [
+            Job(tuple(share), first.setup.inputs, self.dtype, self.top) for share in first.model.shares(self, clips)
         ]
-
-
-def keep_together(groups: Iterable[Sequence[ClipRequests]]) -> list[list[ClipRequests]]:
-    """Each job's clips: as many whole groups as fit, or one larger group. Only one past TWINS_PER_JOB is cut."""
-    shares: list[list[ClipRequests]] = []
-    for group in groups:
-        for start in range(0, len(group), TWINS_PER_JOB):
-            part = group[start : start + TWINS_PER_JOB]
-            if not shares or len(shares[-1]) + len(part) > CLIPS_PER_JOB:
-                shares.append([])
-            shares[-1] += part
-    return shares
-
-
-def _one_clip_each(job: Job) -> list[Job]:
-    return [replace(job, clips=(clip,)) for clip in job.clips]
+        with progress_bar(label, len(keys)) as advance:
+            for job, outcome in first.model.run(self, jobs):
+                asked = {request.key: clip.files for clip in job.clips for request in clip.requests}
+                if isinstance(outcome, ReplicaDied):
+                    yield {key: Failure(f"{files}: {outcome}") for key, files in asked.items()}
+                else:
+                    self.refuse_changed({asks[key].model for key in asked}, set(asked.values()))
+                    self.work += outcome.work
+                    yield {key: vars(own) if isinstance(own, Answer) else own for key, own in outcome.replies.items()}
+                advance(len(asked))

@@ -1,82 +1,131 @@
-"""The part of a pytest run that owns the terminal: fill the store, and judge the results."""
+"""The part of a pytest run that owns the terminal and the models: it fills the plan, and gates the results."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
-from ..configuration import Options
-from ..data.questions import Kind, run_name
-from ..evaluation import Need, evaluate
-from ..mechanism.evaluation import AnalysisNeed, analyse
-from ..mechanism.prober import ProbeFailed
-from ..mechanism.settings import ANALYSES
-from ..mechanism.study import NotApplicable
-from ..model.decoders import parse_decoder
-from ..model.jobs import Work
-from ..results.baselines import Verdict, judge
-from ..results.files import Result
-from .planning import PlannedTest
-from .results import Judged
+from ..base.errors import InputError
+from ..base.files import PACKAGE_FOLDER
+from ..configuration import Configuration, Run
+from ..data.questions import ALL
+from ..evaluation import evaluate
+from ..mechanism.analysis import NoResult, NotApplicable
+from ..model.checkpoints import BUILT_IN
+from ..model.kinds import FixedAnswers
+from ..model.runner import Runner
+from ..report.browser import Clips
+from ..report.outputs import Outputs, baseline_files, dataset_files
+from ..results.baselines import Baseline
+from ..results.result import Result
+from ..results.task import Case
+from ..results.verdict import Strictness, Verdict
+from .planning import Need
+
+PACKAGED = PACKAGE_FOLDER / "baselines"
 
 
 class Driver:
-    def __init__(self, options: Options, tests: Sequence[PlannedTest]) -> None:
-        self._options, self.work = options, Work()
-        self._tests = defaultdict(list)
-        for test in tests:
-            self._tests[test.case.run_key].append(test)
-        self.judged = [*self._runs(), *self._analyses()]
+    def __init__(self, configuration: Configuration, root: Path) -> None:
+        self._configuration, self._options = configuration, configuration.options
+        self._baselines = self._options.baselines or root / "baselines"
+        self.runner = Runner(self._options)
+        self.clips: Clips = {name: dataset.clip_files for name, dataset in configuration.datasets.items()}
+        self._planned: dict[Run, Verdict] = {}
+        self._whole: dict[Run, Verdict] = {}
+        self._blocked: dict[Run, list[str]] = {}
 
-    def _runs(self) -> Iterator[Judged]:
-        options = self._options
-        slices: dict[tuple[str, str], dict[tuple[Kind, str], set[str]]] = defaultdict(lambda: defaultdict(set))
-        for test in (test for tests in self._tests.values() for test in tests if not test.case.analysis):
-            for decoder in ["greedy"] * test.needs_greedy + [test.case.decoder]:
-                slices[test.case.dataset, test.case.model][test.case.kind, decoder].add(test.slice)
-        needs = [
-            Need(model, dataset, parse_decoder(decoder), frozenset(names), kind)
-            for dataset in options.datasets
-            for model in options.models
-            for (kind, decoder), names in slices[dataset.name, model.name].items()
-        ]
-        if options.decoders_are_default:
-            deaf = [need for need in needs if need.decoder.needs_hearing and not need.model.checkpoint().base.hears]
-            for need in deaf:
-                needs.remove(need)
-                key = need.dataset.name, need.model.name, run_name(need.kind, str(need.decoder))
-                yield Judged(key=key, skipped=f"{need.model.name} cannot hear, which {need.decoder} needs")
-        runs, work = evaluate(needs, options)
-        self.work += work
-        for run in runs:
-            yield Judged(key=run.key, run=run, **self._judge(run, is_incomplete=bool(run.unanswered)))
+    def close(self) -> None:
+        self.runner.close()
 
-    def _analyses(self) -> Iterator[Judged]:
-        options = self._options
-        every = (AnalysisNeed(m, d, name) for d in options.datasets for m in options.models for name in ANALYSES)
-        needs = [need for need in every if need.key in self._tests]
-        if not needs:
-            return
-        outcomes, work = analyse(needs, options)
-        self.work += work
-        for need, outcome in zip(needs, outcomes, strict=True):
-            if isinstance(outcome, NotApplicable):
-                yield Judged(key=need.key, skipped=str(outcome))
-            elif isinstance(outcome, ProbeFailed):
-                blocked = [test.nodeid for test in self._tests[need.key]]
-                yield Judged(key=need.key, verdict=Verdict(problem=str(outcome)), blocked=blocked)
-            else:
-                yield Judged(key=need.key, analysis=outcome, **self._judge(outcome))
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """The plan's, and then what tests asked for later. A report has room for one under each name."""
+        by_key = {verdict.key: verdict for verdict in self._planned.values()}
+        return [*by_key.values(), *{own.key: own for own in self._whole.values() if own.key not in by_key}.values()]
 
-    def _judge(self, result: Result, *, is_incomplete: bool = False) -> dict[str, Any]:
-        """Tests that only read the results need no baseline."""
-        affected = [test.nodeid for test in self._tests[result.key] if test.needs_baseline or is_incomplete]
-        if not affected:
-            return {}
-        verdict = judge(result, self._options.baselines, self._options.strictness, update=self._options.update)
-        if verdict.comparison:
-            selected = [
-                (str(test.case.slice), test.case.metric) for test in self._tests[result.key] if test.case.metric
-            ]
-            verdict = replace(verdict, comparison=replace(verdict.comparison, selected=selected))
-        return {"verdict": verdict, "blocked": affected if verdict.problem else []}
+    def check_outputs(self, outputs: Outputs, specs: Collection[str]) -> None:
+        """Only the models that are tested are looked into, since that may download them."""
+        datasets, models = self._configuration.datasets, list(map(self._configuration.model, specs))
+
+        def inputs() -> Iterator[Path]:
+            yield from baseline_files([self._baselines, PACKAGED], list(datasets))
+            yield from (path for model in models if isinstance(model, FixedAnswers) for path in model.files())
+            yield from (path for dataset in datasets.values() for path in dataset_files(dataset))
+
+        folders = (folder for model in models if model.checkpoint for folder in model.checkpoint.folders)
+        outputs.check(list(datasets), inputs(), folders)
+
+    def fill(self, needs: Sequence[Need]) -> None:
+        by_run: dict[Run, list[Need]] = defaultdict(list)
+        for need in needs:
+            by_run[need.run].append(need)
+        cases, baselines = {}, {}
+        for run, own in by_run.items():
+            case = replace(self._configuration.case(run), slices=frozenset(need.slice for need in own))
+            if not self._options.decoder and case.setup.decoder.needs_hearing and not case.model.hears:
+                cause = f"{case.model.name} cannot hear, which {run.decoder} needs"
+                self._planned[run] = Verdict.without_comparison(case.key, "skipped", cause)
+                continue
+            baselines[run] = self._baseline(case, run)
+            is_needed = case.task.is_analysis and not self._options.update
+            cases[run] = replace(case, baseline=baselines[run].if_readable()) if is_needed else case
+        for (run, case), result in zip(cases.items(), evaluate(list(cases.values()), self.runner), strict=True):
+            verdict = self._planned[run] = _without_baseline(case, result)
+            if ALL in case.slices:
+                self._whole[run] = verdict
+            if verdict.result and not verdict.is_blocked and (gates := [own.gate for own in by_run[run] if own.gate]):
+                selected = {(name, metric) for name, metric in gates if name and metric}
+                strictness = Strictness(self._options.tolerance, self._options.exact, selected or None)
+                self._planned[run] = baselines[run].verdict(verdict.result, strictness, update=self._options.update)
+                # Tests that only read the results need no baseline.
+                by_run[run] = [need for need in by_run[run] if need.gate]
+        for run, verdict in self._planned.items():
+            if verdict.is_blocked or verdict.status == "skipped":
+                self._blocked[run] = list(dict.fromkeys(need.nodeid for need in by_run[run] if need.is_own))
+
+    def _baseline(self, case: Case, run: Run) -> Baseline:
+        """A packaged one is only for the built-in model itself, or one that is given its name on purpose in a clone."""
+        model = case.model
+        is_built_in = model.name == model.source and model.name in BUILT_IN
+        if model.name in BUILT_IN and not is_built_in and not run.spec.startswith(f"{model.name}="):
+            with suppress(OSError):
+                if self._baselines.samefile(PACKAGED):
+                    raise InputError(
+                        f"{run.spec} would take the baselines of the built-in {model.name}; give it a NAME="
+                    )
+        return Baseline(case.key, [self._baselines, *[PACKAGED] * (is_built_in and not self._options.baselines)])
+
+    # What tests call, from this process or from xdist's workers.
+
+    def blocked(self, run: Run) -> list[str]:
+        return self._blocked.get(run, [])
+
+    def verdict(self, run: Run) -> Verdict:
+        return replace(self._planned[run], result=None, baseline=None)
+
+    def result(self, run: Run) -> Result | None:
+        return self._planned[run].result
+
+    def evaluated(self, run: Run) -> Verdict:
+        if run not in self._whole:
+            case = self._configuration.case(run)
+            self._whole[run] = _without_baseline(case, *evaluate([case], self.runner))
+        if (verdict := self._whole[run]).is_blocked:
+            raise InputError("\n".join([verdict.reason, *verdict.details]))
+        return verdict
+
+    def ask(self, run: Run, clip: Path | str, text: str) -> str:
+        case = self._configuration.case(run)
+        with self.runner as runner:
+            files = runner.files_of(clip) if isinstance(clip, Path) else case.dataset.clip_files(clip)
+            return runner.ask(case.model, case.setup, files, [text])[0].text
+
+
+def _without_baseline(case: Case, result: Result | NoResult) -> Verdict:
+    if isinstance(result, NoResult):
+        return Verdict.without_comparison(
+            case.key, "skipped" if isinstance(result, NotApplicable) else "failed", result
+        )
+    return Verdict.not_gated(result)

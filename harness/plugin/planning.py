@@ -1,147 +1,162 @@
 """The parameters of a test, and the plan that the selected ones add up to."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import cast, get_args
+from itertools import product
+from typing import Any
 
 import pytest
 
 from ..base.errors import InputError
-from ..configuration import Options
-from ..data.questions import ALL, QA, YES_NO, Kind, by_slice, of_kind, run_name
-from ..mechanism.settings import ANALYSES, CHEAP_ANALYSES
-from ..stats.paired import GATED
-from ..tasks.open_answers.metrics import metrics_of
+from ..configuration import Configuration, Run
+from ..data.questions import ALL, by_slice
+from ..model.checkpoints import BUILT_IN
+from ..results.result import GREEDY
+from ..results.task import Task
+
+ONE_MODEL = "mini-actc"
+COMPARED_DECODERS = ("greedy", "avcd", "vcd", "vcd-star", "mad")
+
+Cell = tuple[str | None, str | None]
+"""A slice and a metric."""
 
 
 @dataclass(frozen=True)
-class Case:
-    dataset: str
+class CaseNames:
+    run: Run
     model: str
-    decoder: str
     slice: str | None = None
     metric: str | None = None
-    analysis: str | None = None
-    kind: Kind = YES_NO
 
-    @property
-    def run_key(self) -> tuple[str, str, str]:
-        return self.dataset, self.model, self.analysis or run_name(self.kind, self.decoder)
+    def __getattr__(self, name: str) -> Any:
+        """`dataset`, `task`, `decoder` and `perturb`."""
+        return getattr(self.__dict__.get("run"), name)
 
 
 @dataclass(frozen=True)
-class PlannedTest:
+class Need:
+    """What one test needs of one run."""
+
     nodeid: str
-    case: Case
-    slice: str
-    """What it needs answered."""
-    needs_baseline: bool
-    needs_greedy: bool
+    run: Run
+    slice: str = ALL
+    gate: Cell | None = None
+    """What it compares with the baseline, if anything."""
+    is_own: bool = True
+    """It is the test's own case, without which the test cannot start."""
 
 
-def parametrize(metafunc: pytest.Metafunc, options: Options) -> None:
-    is_probe = "av_analysis" in metafunc.fixturenames
-    cases = list(_probe_cases(metafunc, options) if is_probe else _cases(metafunc, options))
-    name_metric = len({case.metric for case in cases}) > 1
-    ids = [
-        "-".join(
-            filter(None, [case.model, case.dataset, case.decoder, case.slice, case.metric if name_metric else None])
+def parametrize(metafunc: pytest.Metafunc, configuration: Configuration) -> None:
+    node = metafunc.definition
+    suite = _suite(node)
+    try:
+        task = Task.parse(suite.get("task", "yes-no"))
+    except InputError as error:
+        raise InputError(f"{node.nodeid}: {error}") from None
+    is_probing = bool({"av_analysis", "av_drifts"} & {*metafunc.fixturenames})
+    if is_probing != task.is_analysis and "av_model" not in metafunc.fixturenames:
+        raise InputError(f"{node.nodeid}: av_analysis and av_drifts go with an analysis, as in av_probe('lens')")
+    comparing = node.get_closest_marker("av_decoders")
+    default_models = suite.get("default_models") or ([ONE_MODEL] if comparing or task.is_costly else BUILT_IN)
+    cells = _cells(metafunc, task, configuration)
+    cases = [
+        CaseNames(Run(spec, dataset, str(task), decoder, perturb), model.name, *cell)
+        for dataset in configuration.datasets
+        for spec, model in configuration.models(default_models).items()
+        for decoder, perturb in product(
+            [GREEDY] if task.is_analysis else configuration.decoders(model, comparing and _compared(comparing)),
+            configuration.perturbations,
         )
-        for case in cases
+        for cell in cells[dataset]
     ]
-    # -k cannot match a space.
-    metafunc.parametrize("av_case", cases, ids=[text.replace(" ", "_") for text in ids], indirect=True)
+    name_metric = len({case.metric for case in cases}) > 1
+
+    def case_id(case: CaseNames) -> str:
+        setup = "+".join(filter(None, [None if task.is_analysis else case.decoder, case.perturb]))
+        parts = [case.model, case.dataset, setup, case.slice, case.metric if name_metric else None]
+        return "-".join(filter(None, parts)).replace(" ", "_")  # -k cannot match a space.
+
+    metafunc.parametrize("av_case", cases, ids=list(map(case_id, cases)), indirect=True)
 
 
-def _probe_cases(metafunc: pytest.Metafunc, options: Options) -> Iterator[Case]:
-    names = _marker_arguments(metafunc, "av_probe")
-    if len(names) != 1 or names[0] not in ANALYSES:
-        raise InputError(f"{metafunc.definition.nodeid}: mark it av_probe with one of {', '.join(ANALYSES)}")
-    for dataset in options.datasets:
-        dataset.require(YES_NO)
-        yield from (
-            Case(dataset.name, model.name, "", analysis=names[0])
-            for model in options.models_for(costly=names[0] not in CHEAP_ANALYSES)
-        )
+def _compared(marker: pytest.Mark) -> Sequence[str]:
+    return marker.args or COMPARED_DECODERS
 
 
-def _cases(metafunc: pytest.Metafunc, options: Options) -> Iterator[Case]:
-    kind = _kind(metafunc)
-    for dataset in options.datasets:
-        dataset.require(kind)
-    metrics = _gated(metafunc, kind, options) if "av_change" in metafunc.fixturenames else None
-    comparing = metafunc.definition.get_closest_marker("av_decoders") is not None
-    patterns = _slice_patterns(metafunc, kind, options)
-    covered: set[str | None] = set()
-    for dataset in options.datasets:
-        labels = {
-            name: {question.label for question in questions}
-            for name, questions in dataset.slices_of(kind).items()
-            if any(fnmatchcase(name, pattern) for pattern in patterns or ["*"])
+def _suite(node: pytest.Item) -> dict[str, Any]:
+    """The nearest marker wins, so that a test can change one part of what its module states."""
+    settings: dict[str, Any] = {}
+    for marker in node.iter_markers():
+        if marker.name in ("av_suite", "av_kind", "av_probe"):
+            if len(marker.args) > 1 or marker.kwargs.keys() - {"task", "default_models"}:
+                raise InputError(f"{node.nodeid}: {marker.name} takes one task, and `default_models`")
+            settings = dict(zip(["task"], marker.args, strict=False), **marker.kwargs) | settings
+    if isinstance(settings.get("default_models"), str):
+        settings["default_models"] = [settings["default_models"]]
+    return settings
+
+
+def _cells(metafunc: pytest.Metafunc, task: Task, configuration: Configuration) -> dict[str, list[Cell]]:
+    """By data set."""
+    node, datasets = metafunc.definition, configuration.datasets
+    slices = {name: task.slices(dataset) for name, dataset in datasets.items()}
+    patterns = _arguments(node, "av_slices")
+    metrics: Sequence[str | None] = [None]
+    if "av_change" in metafunc.fixturenames:
+        metrics = _gated(node, task, is_judged=bool(configuration.options.judge))
+    cells: dict[str, list[Cell]] = {name: [(None, None)] for name in datasets}
+    if {"av_change", "av_slice"} & {*metafunc.fixturenames}:
+        cells = {
+            dataset: [
+                (name, metric)
+                for (name, questions), metric in product(slices[dataset].items(), metrics)
+                if any(fnmatchcase(name, pattern) for pattern in patterns or ["*"])
+                and (metric is None or task.metrics[metric].applies(name, questions))
+            ]
+            for dataset in datasets
         }
-        cells: list[tuple[str | None, str | None]] = [(None, None)]
-        if metrics is not None:
-            cells = [(name, m) for name in labels for m in metrics if kind != YES_NO or GATED[m].labels <= labels[name]]
-        elif "av_slice" in metafunc.fixturenames:
-            cells = [(name, None) for name in labels]
-        covered.update(name for name, _ in cells)
-        for model in options.models_for(costly=comparing or kind == QA):
-            for decoder in options.decoders_for(model, comparing=comparing):
-                yield from (Case(dataset.name, model.name, str(decoder), *cell, kind=kind) for cell in cells)
-    # Without a judge, a gate on its metrics alone has no cases by design.
-    for pattern in patterns if metrics != [] else ():
-        if not any(name is None or fnmatchcase(name, pattern) for name in covered):
+    covered = {name for own in cells.values() for name, _ in own}
+    for pattern in patterns:
+        known = sorted({name for own in datasets.values() for name in by_slice(task.rows(own), task.slices_of)})
+        if not any(fnmatchcase(name, pattern) for name in known):
+            raise InputError(f"{node.nodeid}: no slice matches {pattern!r} among {known}")
+        # Without a judge, a gate on its metrics alone has no cases by design.
+        if metrics and not any(name is None or fnmatchcase(name, pattern) for name in covered):
             raise InputError(
-                f"{metafunc.definition.nodeid}: nothing would be tested for {pattern!r}: no slice that matches has "
+                f"{node.nodeid}: nothing would be tested for {pattern!r}: no slice that matches has "
                 "questions with the labels that the test needs; if --av-limit is set, raise it"
             )
+    return cells
 
 
-def _kind(metafunc: pytest.Metafunc) -> Kind:
-    names = _marker_arguments(metafunc, "av_kind") or [YES_NO]
-    if len(names) != 1 or names[0] not in get_args(Kind):
-        raise InputError(f"{metafunc.definition.nodeid}: mark it av_kind with one of {', '.join(get_args(Kind))}")
-    return cast(Kind, names[0])
-
-
-def _gated(metafunc: pytest.Metafunc, kind: Kind, options: Options) -> list[str]:
+def _gated(node: pytest.Item, task: Task, *, is_judged: bool) -> list[str]:
     """The marked metrics, less a judge's if there is no judge."""
-    known = list(GATED) if kind == YES_NO else metrics_of(kind, judged=True)
-    marked = _marker_arguments(metafunc, "av_gate") or known[:1]
-    if unknown := set(marked) - set(known):
-        raise InputError(f"{metafunc.definition.nodeid}: cannot gate {min(unknown)!r}; choose from {', '.join(known)}")
-    return [name for name in marked if kind == YES_NO or name in metrics_of(kind, judged=bool(options.judge))]
+    marked = _arguments(node, "av_gate") or list(task.metrics)[:1]
+    if unknown := set(marked) - set(task.metrics):
+        raise InputError(f"{node.nodeid}: cannot gate {min(unknown)!r}; choose from {', '.join(task.metrics)}")
+    return [name for name in marked if is_judged or not task.metrics[name].is_judged]
 
 
-def _slice_patterns(metafunc: pytest.Metafunc, kind: Kind, options: Options) -> Sequence[str]:
-    patterns = _marker_arguments(metafunc, "av_slices")
-    for pattern in patterns:
-        known = {name for dataset in options.datasets for name in by_slice(of_kind(dataset.questions, kind), kind)}
-        if not any(fnmatchcase(name, pattern) for name in known):
-            raise InputError(f"{metafunc.definition.nodeid}: no slice matches {pattern!r} among {sorted(known)}")
-    return patterns
-
-
-def _marker_arguments(metafunc: pytest.Metafunc, name: str) -> Sequence[str]:
-    marker = metafunc.definition.get_closest_marker(name)
+def _arguments(node: pytest.Item, marker_name: str) -> Sequence[str]:
+    marker = node.get_closest_marker(marker_name)
     return marker.args if marker else ()
 
 
-def case_of(item: pytest.Item) -> Case | None:
-    case = item.callspec.params.get("av_case") if hasattr(item, "callspec") else None
-    return case if isinstance(case, Case) else None
+def names_of(item: pytest.Item) -> CaseNames | None:
+    names = item.callspec.params.get("av_case") if hasattr(item, "callspec") else None
+    return names if isinstance(names, CaseNames) else None
 
 
-def plan(items: Sequence[pytest.Item]) -> list[PlannedTest]:
-    tests = []
-    for item in items:
-        if (case := case_of(item)) and not item.get_closest_marker("skip"):
-            fixtures = set(getattr(item, "fixturenames", ()))
-            needed = ALL if "av_run" in fixtures else case.slice or ALL
-            is_gate, comparing = (
-                bool(fixtures & {"av_change", "av_drifts"}),
-                bool(item.get_closest_marker("av_decoders")),
-            )
-            tests.append(PlannedTest(item.nodeid, case, needed, is_gate, comparing))
-    return tests
+def needs_of(item: pytest.Item) -> Iterator[Need]:
+    names, fixtures = names_of(item), set(getattr(item, "fixturenames", ()))
+    if names is None or item.get_closest_marker("skip"):
+        return
+    also = [Need(item.nodeid, names.run.under(**m.kwargs), is_own=False) for m in item.iter_markers("av_also")]
+    # A test that takes only av_model may just ask about one clip.
+    if also or "av_model" not in fixtures or fixtures & {"av_run", "av_slice", "av_change", "av_drifts"}:
+        need = Need(item.nodeid, names.run, ALL if fixtures & {"av_run", "av_model"} else names.slice or ALL)
+        if item.get_closest_marker("av_decoders"):
+            yield replace(need, run=replace(names.run, decoder=GREEDY), is_own=False)
+        yield replace(need, gate=(names.slice, names.metric)) if fixtures & {"av_change", "av_drifts"} else need
+    yield from also

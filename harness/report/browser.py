@@ -10,14 +10,10 @@ from typing import Any
 from urllib.parse import quote
 
 from ..base.text import escaped, escaped_lines
-from ..data.questions import CAPTIONS, YES_NO, Kind
 from ..media.clip_files import ClipFiles
-from ..results.baselines import stored_baseline
 from ..results.items import Item
-from ..results.result import Run
-from ..tasks.open_answers.metrics import METRICS
-from ..tasks.yes_no.tables import label_with_kind
-from .content import Report
+from ..results.task import Task
+from ..results.verdict import Verdict
 from .frames import frame_strips
 
 PAGE_SIZE = 20
@@ -27,20 +23,15 @@ INTEREST = ("broken", "flipped", "unanswered", "changed", "unparsed", "wrong")
 """The order in which questions are listed."""
 
 
-@dataclass(frozen=True)
-class Sources:
-    """Where to find what results do not hold."""
-
-    baselines: Sequence[Path]
-    clips: Mapping[str, Callable[[str], ClipFiles]]
-    """By the name of the data set."""
+Clips = Mapping[str, Callable[[str], ClipFiles]]
+"""What finds a clip's files, by the name of the data set."""
 
 
 @dataclass(frozen=True)
 class Reply:
     run: int
     dataset: str
-    kind: Kind
+    task: Task
     new: Item
     old: Item | None
     flags: frozenset[str]
@@ -50,17 +41,15 @@ class Reply:
         return self.dataset, self.new.video
 
 
-def browser_data(report: Report, sources: Sources, page: Path) -> dict[str, Any]:
+def browser_data(verdicts: Sequence[Verdict], sources: Clips, page: Path) -> dict[str, Any]:
     """Every text is a number in `texts`, since thousands of questions share a few hundred."""
-    judged = [(run, section.comparison(run)) for section in report.sections for run in section.runs]
     by_question: dict[tuple[str, str, str], list[Reply]] = defaultdict(list)
-    for index, (run, comparison) in enumerate(judged):
-        old = _old_items(run, sources.baselines) if comparison else {}
+    runs = [(verdict.result, verdict.baseline) for verdict in verdicts if verdict.result]
+    for index, (run, baseline) in enumerate(runs):
+        old, task = baseline.answers if baseline else {}, run.task
         for key, item in run.items.items():
-            flags = frozenset(_flags(run.kind, item, old.get(key)))
-            by_question[run.dataset, run.kind, key].append(
-                Reply(index, run.dataset, run.kind, item, old.get(key), flags)
-            )
+            flags = frozenset(_flags(task, item, old.get(key)))
+            by_question[run.dataset, run.kind, key].append(Reply(index, run.dataset, task, item, old.get(key), flags))
 
     texts: dict[str, int] = {}
     listed = sorted(by_question.values(), key=_interest)
@@ -75,13 +64,14 @@ def browser_data(report: Report, sources: Sources, page: Path) -> dict[str, Any]
         item = replies[0].new
         clip = clips[replies[0].clip]
         about = [text(item.text), text(item.label), text(item.task), text(item.condition)]
-        slices = item.slices if replies[0].kind == YES_NO else item.open_slices
+        slices = replies[0].task.slices_of(item)
         questions.append([clip, *about, list(map(text, slices)), [_reply(own, text) for own in replies]])
     return {
         "flags": FLAGS,
         "pageSize": PAGE_SIZE,
         "runs": [
-            {"name": label_with_kind(run), "dataset": escaped(run.dataset), "kind": run.kind} for run, _ in judged
+            {"name": run.label_with_task, "dataset": escaped(run.dataset), "isGraded": "accuracy" in run.task.metrics}
+            for run, _ in runs
         ],
         "questions": questions,
         "texts": list(texts),
@@ -89,27 +79,18 @@ def browser_data(report: Report, sources: Sources, page: Path) -> dict[str, Any]
     }
 
 
-def _old_items(run: Run, baselines: Sequence[Path]) -> Mapping[str, Item]:
-    _, old = stored_baseline(run.key, baselines)
-    return old.items if isinstance(old, Run) else {}
-
-
-def _flags(kind: Kind, new: Item, old: Item | None) -> Iterator[str]:
+def _flags(task: Task, new: Item, old: Item | None) -> Iterator[str]:
     if new.answer is None:
         yield "unanswered"
         return
     if old and old.answer != new.answer:
         yield "changed"
-    if kind == CAPTIONS:
-        return
-    if kind == YES_NO and new.reading is None:
-        yield "unparsed"
-    else:
-        yield "right" if new.is_right else "wrong"
-    if old and old.is_right != new.is_right:
-        yield from ("flipped", "fixed" if new.is_right else "broken")
-    elif old and kind == YES_NO and old.reading != new.reading:
-        yield "flipped"
+    if grade := task.grade(new):
+        yield grade
+        if old and task.grade(old) != grade:
+            yield "flipped"
+        if old and old.is_right != new.is_right:
+            yield "fixed" if new.is_right else "broken"
 
 
 def _interest(replies: Sequence[Reply]) -> list[bool]:
@@ -118,23 +99,21 @@ def _interest(replies: Sequence[Reply]) -> list[bool]:
 
 
 def _clips_by_need(listed: Sequence[Sequence[Reply]]) -> list[tuple[str, str]]:
-    """Of frames: those on the first page of each data set and kind, and then down the list."""
-    seen = Counter[tuple[str, Kind]]()
+    """Of frames: those on the first page of each data set and task, and then down the list."""
+    seen = Counter[tuple[str, Task]]()
     first_pages = []
     for reply, *_ in listed:
-        seen[reply.dataset, reply.kind] += 1
-        if seen[reply.dataset, reply.kind] <= PAGE_SIZE:
+        seen[reply.dataset, reply.task] += 1
+        if seen[reply.dataset, reply.task] <= PAGE_SIZE:
             first_pages.append(reply.clip)
     return list(dict.fromkeys([*first_pages, *(replies[0].clip for replies in listed)]))
 
 
 def _reply(reply: Reply, text: Callable[[str], int]) -> list[int | None]:
     new = reply.new
-    remarks = [
-        f"{METRICS[name].heading} {score * (100 if METRICS[name].top == 1 else 1):.1f}"
-        for name, score in (new.scores or {}).items()
-        if not name.endswith("accuracy")
-    ]
+    metrics = {name: metric for name, metric in reply.task.metrics.items() if not name.endswith("accuracy")}
+    scores = [(metrics[name], score) for name, score in (new.scores or {}).items() if name in metrics]
+    remarks = [f"{metric.heading} {score * metric.unit.scale:.1f}" for metric, score in scores]
     remarks += ["stopped at the token limit"] * new.truncated
     return [
         reply.run,
@@ -145,8 +124,8 @@ def _reply(reply: Reply, text: Callable[[str], int]) -> list[int | None]:
     ]
 
 
-def _clips(clips: Sequence[tuple[str, str]], sources: Sources, page: Path) -> list[dict[str, str]]:
-    found = [sources.clips[dataset](video) if dataset in sources.clips else None for dataset, video in clips]
+def _clips(clips: Sequence[tuple[str, str]], sources: Clips, page: Path) -> list[dict[str, str]]:
+    found = [sources[dataset](video) if dataset in sources else None for dataset, video in clips]
     at_hand = [files if files and all(map(os.path.isfile, files.paths)) else None for files in found]
     strips = frame_strips(list(dict.fromkeys(files.picture for files in at_hand if files and files.picture)))
 

@@ -1,25 +1,16 @@
 """What a report says, whichever form it is written in."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from ..base.text import escaped
-from ..data.questions import YES_NO
-from ..mechanism.analysis import Analysis
-from ..plugin.results import Judged
-from ..results.baselines import Verdict
-from ..results.result import Run
-from ..results.verdict import Comparison
-from ..tasks.yes_no.decoder_effects import DecoderEffect, decoder_effects
-from ..tasks.yes_no.findings import findings
-from ..tasks.yes_no.tables import Table, answers_table, cmm_table, conditions_table, gate_table, label, tasks_table
-from .decoding import dominance_table, effects_table
-from .mechanism import mechanism_tables
-from .open_answers import open_findings, open_tables
+from ..results.display import Plot, Table
+from ..results.result import YES_NO
+from ..results.task import Task
+from ..results.verdict import Status, Verdict
 from .published import published_tables
-from .verdicts import Outcome, Status, outcome_of
 
 TITLES: dict[Status, str] = {
     "failed": "Failed",
@@ -32,107 +23,72 @@ TITLES: dict[Status, str] = {
 """The first status that any result has is the report's."""
 
 
-@dataclass(frozen=True)
 class Section:
     """All that concerns one data set."""
 
-    dataset: str
-    judged: Sequence[Judged]
-
-    @cached_property
-    def runs(self) -> list[Run]:
-        return [entry.run for entry in self.judged if entry.run]
-
-    @cached_property
-    def yes_no_runs(self) -> list[Run]:
-        return [run for run in self.runs if run.kind == YES_NO]
-
-    @cached_property
-    def analyses(self) -> list[Analysis]:
-        return [entry.analysis for entry in self.judged if entry.analysis]
-
-    @cached_property
-    def effects(self) -> list[DecoderEffect]:
-        return list(decoder_effects(list(filter(self._covers_greedy, self.yes_no_runs))))
+    def __init__(self, dataset: str, verdicts: Sequence[Verdict]) -> None:
+        self.dataset = dataset
+        # One reason may skip several analyses.
+        self.verdicts = list({own.reason if own.status == "skipped" else own.key: own for own in verdicts}.values())
+        by_task: dict[Task, list[Verdict]] = defaultdict(list)
+        for verdict in verdicts:
+            if verdict.result:
+                by_task[verdict.result.task].append(verdict)
+        order = sorted(by_task, key=lambda task: (task.is_analysis, task.name != YES_NO, task.is_costly))
+        self._by_task = [(task, by_task[task], [own.result for own in by_task[task] if own.result]) for task in order]
+        self.results = [result for *_, results in self._by_task for result in results]
 
     @cached_property
     def tables(self) -> list[Table]:
-        runs = self.yes_no_runs
-        tables = [answers_table(runs), conditions_table(runs), tasks_table(runs), cmm_table(runs)]
-        tables += [effects_table(self.effects), dominance_table(self.effects)]
-        tables += judged_tables([(entry.run, entry.verdict) for entry in self.judged if entry.run])
-        return [table for table in [*tables, *mechanism_tables(self.analyses)] if table.rows]
+        tables: list[Table] = []
+        for task, verdicts, results in self._by_task:
+            compared = [verdict for verdict in verdicts if verdict.checks and verdict.status != "stored"]
+            tables += [*task.tables(results), *task.change_tables(compared)]
+        return [table for table in tables if table.rows]
 
     @cached_property
     def published(self) -> list[Table]:
-        return list(published_tables(self.runs))
+        return list(published_tables(self.results))
 
     @cached_property
     def findings(self) -> list[str]:
-        found = [*findings(self.yes_no_runs), *open_findings([run for run in self.runs if run.kind != YES_NO])]
-        if len({run.provenance.get("questions") for run in self.runs}) > 1:
+        found = [finding for task, _, results in self._by_task for finding in task.findings(results)]
+        if len({str(result.questions) for result in self.results}) > 1:
             found.insert(0, "These runs are for different questions under one name, and cannot be compared.")
-        return found + [escaped(f"{own.title}: {note}.") for own in self.analyses for note in own.notes]
+        return found
 
     @cached_property
-    def outcomes(self) -> list[Outcome]:
-        every = [outcome_of(entry) for entry in self.judged]
-        # One reason may skip several analyses.
-        return list({own.headline if own.status == "skipped" else own.key: own for own in every}.values())
+    def plots(self) -> list[Plot]:
+        return [plot for task, verdicts, _ in self._by_task for plot in task.plots(verdicts)]
 
-    def comparison(self, run: Run) -> Comparison | None:
-        """With its baseline, if any answer changed."""
-        comparison = next(entry.verdict.comparison for entry in self.judged if entry.run is run)
-        return comparison if comparison and comparison.changed_answers else None
-
-    def _covers_greedy(self, run: Run) -> bool:
-        """Stored runs may come from different samples, which cannot be compared question by question."""
-        greedy = next((own for own in self.yes_no_runs if (own.model, own.decoder) == (run.model, "greedy")), run)
-        return all(item.id in run.items for name in run.metrics for item in greedy.slices.get(name, ()))
-
-
-def judged_tables(judged: Sequence[tuple[Run, Verdict]]) -> Iterator[Table]:
-    """The tables that set runs against their baselines."""
-    yield gate_table(
-        {
-            label(run): verdict.comparison
-            for run, verdict in judged
-            if run.kind == YES_NO and verdict.comparison and not verdict.written
-        }
-    )
-    yield from open_tables([(run, verdict) for run, verdict in judged if run.kind != YES_NO])
-
-
-def sections(judged: Sequence[Judged]) -> list[Section]:
-    names = sorted({entry.key[0] for entry in judged})
-    return [Section(name, [entry for entry in judged if entry.key[0] == name]) for name in names]
+    @property
+    def appendices(self) -> list[tuple[str, list[Any]]]:
+        return [pair for task, _, results in self._by_task for pair in task.appendices(results).items()]
 
 
 @dataclass(frozen=True)
-class Session:
+class Ending:
     """How pytest ended. Users' own tests count too, so this has the last word."""
 
     exit_status: int
     failed_tests: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
 class Report:
-    sections: Sequence[Section]
-    session: Session | None = None
-
-    @cached_property
-    def outcomes(self) -> list[Outcome]:
-        """Failures first."""
-        every = [outcome for section in self.sections for outcome in section.outcomes]
-        return sorted(every, key=lambda outcome: list(TITLES).index(outcome.status))
+    def __init__(self, verdicts: Sequence[Verdict], ending: Ending | None = None, error: str = "") -> None:
+        """`error` is what stopped the run before it had any results."""
+        names = sorted({verdict.key[0] for verdict in verdicts})
+        self.sections = [Section(name, [own for own in verdicts if own.key[0] == name]) for name in names]
+        every = (verdict for section in self.sections for verdict in section.verdicts)
+        self.verdicts = sorted(every, key=lambda verdict: list(TITLES).index(verdict.status))
+        self.ending, self.error = ending, error
 
     @property
     def status(self) -> Status:
-        first = self.outcomes[0].status if self.outcomes else "not gated"
-        if self.session and self.session.exit_status:
+        first = self.verdicts[0].status if self.verdicts else "not gated"
+        if self.error or (self.ending and self.ending.exit_status):
             return "failed"
-        return "passed" if self.session and first == "failed" else first
+        return "passed" if self.ending and first == "failed" else first
 
     @property
     def title(self) -> str:
@@ -140,12 +96,14 @@ class Report:
 
     @property
     def tally(self) -> str:
-        counts = Counter(outcome.status for outcome in self.outcomes)
+        if self.error:
+            return "The run stopped on bad input."
+        counts = Counter(verdict.status for verdict in self.verdicts)
         said = f"Results: {', '.join(f'{count} {status}' for status, count in counts.items()) or 'none'}."
-        if self.session and (failures := len(self.session.failed_tests)):
+        if self.ending and (failures := len(self.ending.failed_tests)):
             return f"{said} Failed tests: {failures:,}."
-        if self.session and self.session.exit_status:
-            return f"{said} pytest exited with status {self.session.exit_status}."
-        if self.session and counts["failed"]:
+        if self.ending and self.ending.exit_status:
+            return f"{said} pytest exited with status {self.ending.exit_status}."
+        if self.ending and counts["failed"]:
             return f"{said} No test failed on them, so pytest passed."
         return said

@@ -18,7 +18,7 @@ CLIPS_AT_ONCE = 4
 FRAMES = 3
 FRAME_SIZE = (144, 108)
 
-Task = tuple[Path, float]
+Wanted = tuple[Path, float]
 """A clip, and the time at which all work must end."""
 
 
@@ -37,7 +37,7 @@ def frame_strips(paths: Sequence[Path]) -> dict[Path, str | None]:
     return strips
 
 
-def _strip(task: Task, placement: Placement) -> str | None:
+def _strip(task: Wanted, placement: Placement) -> str | None:
     from PIL import Image
 
     from ..media.clip import Clip

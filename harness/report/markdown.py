@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ..base.errors import first_few
 from ..base.text import escaped, escaped_lines
-from ..tasks.yes_no.tables import Table
+from ..results.display import Table
 from .content import Report
 
 FAILURES_SHOWN = 5
@@ -20,18 +20,20 @@ def markdown(report: Report) -> str:
 def _blocks(report: Report) -> Iterator[str]:
     yield f"# avconflict: {report.title}"
     yield report.tally
+    if report.error:
+        yield _verbatim(report.error)
     for section in report.sections:
         yield f"**{_text(section.dataset)}**"
-        yield _verbatim("\n".join(map(str, section.outcomes)))
-    if failures := [own for own in report.outcomes if own.details]:
+        yield _verbatim("\n".join(map(str, section.verdicts)))
+    if failures := [own for own in report.verdicts if own.details]:
         yield "<details><summary>The failures in full</summary>"
         for own in failures:
             rest = len(own.details) - FAILURES_SHOWN
             more = [f"... and {rest:,} more"] * (rest > 0)
-            yield _verbatim("\n\n".join([own.headline, *own.details[:FAILURES_SHOWN], *more]))
+            yield _verbatim("\n\n".join([own.reason, *own.details[:FAILURES_SHOWN], *more]))
         yield "</details>"
-    elif report.session and report.session.failed_tests:
-        yield _verbatim(f"Failed tests:\n{first_few(report.session.failed_tests, FAILURES_SHOWN)}")
+    elif report.ending and report.ending.failed_tests:
+        yield _verbatim(f"Failed tests:\n{first_few(report.ending.failed_tests, FAILURES_SHOWN)}")
     for section in report.sections:
         yield f"## {_text(section.dataset)}"
         for table in [*section.tables, *section.published]:
@@ -51,8 +53,8 @@ def _table(table: Table) -> Iterator[str]:
         yield _text(table.note.replace("\n", " "))
 
 
-def _row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(map(_text, cells))} |"
+def _row(cells: Sequence[object]) -> str:
+    return f"| {' | '.join(_text(str(cell)) for cell in cells)} |"
 
 
 def _text(text: str) -> str:

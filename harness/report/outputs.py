@@ -1,20 +1,30 @@
 """The files that a report is written to: checked before the work, and written after it."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.errors import InputError
 from ..base.files import file_name
+from ..base.options import Options
+from ..base.text import portable
 from ..base.writing import check_writable, followed, write_text
 from ..data.datasets import Dataset
-from .browser import Sources
+from ..model.jobs import Work
+from ..results.files import write_results
+from .browser import Clips
 from .content import Report
 from .markdown import markdown
 from .table_files import write_tables
 
 TABLES = "tables"
+_OUR_OWN = re.compile(
+    rb'# avconflict: |\{\n "schema": \d+,\n "work": |<!doctype html>.*<title>[^<]*avconflict<', re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +33,28 @@ class Outputs:
     markdown: Path | None = None
     artifacts: Path | None = None
     json: Path | None = None
-    """Checked with the others, and written by whoever has the results."""
+
+    @staticmethod
+    def of(options: Options) -> "Outputs":
+        return Outputs(options.html, options.markdown, options.artifacts, options.json)
+
+    def withdraw(self) -> None:
+        """Removes an earlier run's verdict, so that it cannot pass for this one's, however this one ends.
+
+        Any other file stays, since the mistake may be that it was named as an output.
+        """
+        for path in filter(None, (self.html, self.markdown, self.json)):
+            with suppress(OSError):
+                if os.path.isfile(path):  # noqa: PTH113
+                    with path.open("rb") as file:
+                        if _OUR_OWN.match(file.read(1000)):
+                            followed(path).unlink()
+
+    def report_error(self, error: InputError) -> None:
+        """Where no other file is in the way."""
+        html, summary = (path if path and not os.path.exists(path) else None for path in (self.html, self.markdown))  # noqa: PTH110
+        with suppress(InputError):
+            list(Outputs(html, summary).write(Report([], error=portable(str(error))), {}))
 
     def check(self, datasets: Sequence[str], inputs: Iterable[Path], models: Iterable[Path] = ()) -> None:
         """`models` are the folders that models are read from."""
@@ -45,23 +76,28 @@ class Outputs:
                 if os.path.isfile(path) and path.resolve() in replaced:  # noqa: PTH113
                     raise InputError(f"{replaced[path.resolve()]}: is an input, and would be overwritten")
 
-    def write(self, report: Report, sources: Sources) -> Iterator[Path]:
+    def write(self, report: Report, clips: Clips, work: Work | None = None) -> Iterator[Path]:
         """Yields each once it is written. Figures are slow to import, so only those who draw do."""
+        if self.json and work:
+            appendices: dict[str, list[object]] = defaultdict(list)
+            for name, rows in (pair for section in report.sections for pair in section.appendices):
+                appendices[name] += rows
+            results = [result for section in report.sections for result in section.results]
+            write_results(followed(self.json), results, work, appendices)
         if self.markdown:
             write_text(followed(self.markdown), markdown(report))
             yield self.markdown
         if self.artifacts:
-            from ..mechanism.figures import write_plots
-            from ..tasks.yes_no.plots import all_plots
+            from .plots import write_plots
 
             for section in report.sections:
                 write_tables(self.artifacts / file_name(section.dataset) / TABLES, section)
-                write_plots(self.artifacts / file_name(section.dataset), all_plots(section))
+                write_plots(self.artifacts / file_name(section.dataset), section.plots)
             yield self.artifacts
         if self.html:
             from .web_page import web_page
 
-            write_text(followed(self.html), web_page(report, sources, self.html))
+            write_text(followed(self.html), web_page(report, clips, self.html))
             yield self.html
 
 

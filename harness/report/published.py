@@ -1,17 +1,15 @@
 """Other people's figures, set beside runs on the same data set. They never gate."""
 
+import json
 from collections.abc import Iterator, Sequence
 from functools import cache
-from pathlib import Path
 
 from pydantic import BaseModel
 
-from ..base.files import read_json_object, read_versioned, validate
-from ..base.text import MISSING, with_interval, with_unit_interval
-from ..data.questions import ALL, QA, Kind
-from ..model.checkpoints import PACKAGE_FOLDER
-from ..results.result import Run
-from ..tasks.yes_no.tables import Table, label
+from ..base.files import PACKAGE_FOLDER, read_versioned, validate
+from ..data.questions import ALL
+from ..results.display import COUNT, NO_VALUE, Cell, Table
+from ..results.result import Result
 
 SCHEMA = 1
 FOLDER = PACKAGE_FOLDER / "baselines" / "published"
@@ -34,17 +32,17 @@ class Column(BaseModel):
     metric: str | None = None
     counts: list[str] = []
 
-    def cell(self, run: Run) -> str:
+    def cell(self, run: Result) -> Cell:
         if self.counts and self.slice in run.counts:
-            return f"{sum(run.counts[self.slice][name] for name in self.counts):,}"
+            return COUNT.cell(sum(run.counts[self.slice][name] for name in self.counts))
         metrics = run.metrics.get(self.slice, {})
-        estimate = metrics.get(f"judge_{self.metric}") or metrics.get(self.metric or "")
-        return with_unit_interval(estimate, ".2f") if estimate and self.metric == "score" else with_interval(estimate)
+        name = next((name for name in (f"judge_{self.metric}", self.metric) if name in metrics), None)
+        return run.task.metrics[name].unit.interval(metrics[name]) if name else NO_VALUE
 
 
 class PublishedTable(BaseModel):
     dataset: str
-    kind: Kind
+    kind: str
     place: str
     title: str
     decoder: str = ""
@@ -54,9 +52,9 @@ class PublishedTable(BaseModel):
     rows: list[list[str]]
     """A name, then the figures as they were printed."""
 
-    def belongs_beside(self, run: Run) -> bool:
-        is_avhbench = run.provenance.get("questions") == AVHBENCH_QUESTIONS
-        on_it = is_avhbench if self.dataset == "avhbench" else run.provenance.get("format") == self.dataset
+    def belongs_beside(self, run: Result) -> bool:
+        is_avhbench = run.questions == AVHBENCH_QUESTIONS
+        on_it = is_avhbench if self.dataset == "avhbench" else run.format == self.dataset
         return on_it and run.kind == self.kind and run.decoder.startswith(self.decoder)
 
 
@@ -71,25 +69,32 @@ def publications() -> list[Publication]:
     return [validate(Publication, read_versioned(path, SCHEMA), path) for path in paths]
 
 
-def is_publication(path: Path) -> bool:
-    """A user's data set or model may have the folder's name too."""
-    return path.parent.name == FOLDER.name and "published" in read_json_object(path)
-
-
-def published_tables(runs: Sequence[Run]) -> Iterator[Table]:
+def published_tables(runs: Sequence[Result]) -> Iterator[Table]:
     """For the runs of one data set, whose own figures head each table."""
     for source, table, beside in _beside(runs):
-        ours = [[_name(run), *(column.cell(run) for column in table.columns)] for run in beside]
-        rows = [row for row in ours if set(row[1:]) != {MISSING}]
+        ours = [(_name(run), [column.cell(run) for column in table.columns]) for run in beside]
+        rows: list[list[Cell | str]] = [[name, *cells] for name, cells in ours if any(c != NO_VALUE for c in cells)]
+        for name, *figures in table.rows:
+            rows.append([Cell(name + MARK, values={"{}": name + MARK}, style="published"), *map(_quoted, figures)])
         yield Table(
-            f"Published in {source.cite}, {table.place}: {table.title}",
+            topic := f"Published in {source.cite}, {table.place}",
+            f"{topic}: {table.title}",
             ["Model", *(column.header for column in table.columns)],
-            rows + [[name + MARK, *figures] for name, *figures in table.rows],
+            rows,
             f"{table.note}\nPublished figures are quoted, and never gated. See {source.url}",
         )
 
 
-def published_points(runs: Sequence[Run]) -> Iterator[tuple[str, float, float]]:
+def _quoted(figure: str) -> Cell:
+    """As it was printed: a number, perhaps with its spread, or a dash."""
+    value, _, spread = figure.partition(" ± ")
+    numbers = {
+        name: json.loads(text.replace(",", "")) for name, text in (("{}", value), ("{} ±", spread)) if text.strip("-")
+    }
+    return Cell(value, spread and f"± {spread}", numbers)
+
+
+def published_points(runs: Sequence[Result]) -> Iterator[tuple[str, float, float]]:
     """Each published model's name, and its accuracy in percent given Yes and given No."""
     for _, table, _ in _beside(runs):
         for name, *figures in table.rows:
@@ -98,15 +103,15 @@ def published_points(runs: Sequence[Run]) -> Iterator[tuple[str, float, float]]:
                 yield name + MARK, float(row["exact_accuracy_gt_yes"]), float(row["exact_accuracy_gt_no"])
 
 
-def _beside(runs: Sequence[Run]) -> Iterator[tuple[Source, PublishedTable, list[Run]]]:
+def _beside(runs: Sequence[Result]) -> Iterator[tuple[Source, PublishedTable, list[Result]]]:
     for publication in publications():
         for table in publication.tables:
             if beside := list(filter(table.belongs_beside, runs)):
                 yield publication.published, table, beside
 
 
-def _name(run: Run) -> str:
-    is_judged = "judge" in run.provenance
+def _name(run: Result) -> str:
+    is_judged = bool(run.judge)
     marks = {"this run": True, "narrowed": run.is_narrowed, "judged": is_judged}
-    marks["by match"] = run.kind == QA and not is_judged
-    return f"{label(run)} ({', '.join(mark for mark, applies in marks.items() if applies)})"
+    marks["by match"] = "judge_accuracy" in run.task.metrics and not is_judged
+    return f"{run.label} ({', '.join(mark for mark, applies in marks.items() if applies)})"

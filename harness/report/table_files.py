@@ -7,22 +7,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ..base.text import MISSING, escaped
+from ..base.text import escaped
 from ..base.writing import write_text
-from ..results.files import Result
-from ..tasks.yes_no.tables import BY_FIRST_WORD, Table
+from ..results.display import Table
 from .content import Section
 
 Value = str | float | None
-
-NUMBER = r"([-+]?\d+(?:,\d{3})*(?:\.\d+)?|-|none)%?"
-PAIR = ["first", "second"]
-SHAPES = {
-    rf"(?:all )?{NUMBER}(?: \[{NUMBER}, {NUMBER}\]| ± {NUMBER})?": ["", "low", "high", "±"],
-    rf"{NUMBER} / {NUMBER}": PAIR,
-    rf"{NUMBER} \({NUMBER}\)": ["", "detectable"],
-}
-"""The forms of a column of figures, and the names of their parts."""
 
 LATEX = str.maketrans(
     {char: rf"\{char}" for char in "&%$#_{}"}
@@ -34,8 +24,7 @@ LATEX = str.maketrans(
 def write_tables(folder: Path, section: Section) -> None:
     seen = Counter[str]()
     for table in [*section.tables, *section.published]:
-        topic = re.split(r":|\n| \((?!\d)", table.title)[0]
-        name = "-".join(re.findall("[a-z0-9]+", topic.lower()))[:80]
+        name = "-".join(re.findall("[a-z0-9]+", table.id.lower()))[:80]
         seen[name] += 1
         name += f"_{seen[name]}" if seen[name] > 1 else ""
         write_text(folder / f"{name}.tex", latex(table))
@@ -46,8 +35,8 @@ def write_tables(folder: Path, section: Section) -> None:
 def latex(table: Table) -> str:
     """For the booktabs package."""
 
-    def row(cells: Sequence[str]) -> str:
-        text = " & ".join(escaped(cell).translate(LATEX) for cell in cells)
+    def row(cells: Sequence[object]) -> str:
+        text = " & ".join(escaped(str(cell)).translate(LATEX) for cell in cells)
         # These would be read as options of the command that ends the row above.
         return "{}" * text.lstrip().startswith(("[", "*")) + text + r" \\"
 
@@ -69,47 +58,17 @@ def latex(table: Table) -> str:
 
 
 def spreadsheet(table: Table) -> str:
-    first, *others = zip(table.headers, *table.rows, strict=True)
-    names = [
-        f"{above} {name}" if name == BY_FIRST_WORD else name for above, name in zip(("", *first), first, strict=False)
-    ]
-    columns = [names, *(part for header, *cells in others for part in _split(header, cells, table.title))]
+    columns: list[list[Value]] = []
+    for header, cells in zip(table.headers, zip(*table.cells, strict=True), strict=True):
+        filled = [part for cell in cells for part, value in cell.values.items() if value is not None]
+        for part in dict.fromkeys(filled or ["{}"]):
+            columns.append([part.replace("{}", header), *(cell.values.get(part) for cell in cells)])
     return _csv(zip(*columns, strict=True))
-
-
-def _split(header: str, cells: Sequence[str], title: str) -> list[list[Value]]:
-    """A column of figures becomes a column for each of their numbers. Any other stays as it is."""
-    for shape, parts in SHAPES.items():
-        matches = {cell: re.fullmatch(shape, cell) for cell in cells if cell not in ("", MISSING)}
-        if all(matches.values()):
-            numbers = {cell: list(map(_number, match.groups())) for cell, match in matches.items() if match}
-            columns: list[list[Value]] = [
-                [name, *(numbers[cell][index] if cell in numbers else None for cell in cells)]
-                for index, name in enumerate(_part_names(header, parts, title))
-            ]
-            return columns[:1] + [column for column in columns[1:] if set(column[1:]) != {None}]
-    return [[header, *cells]]
-
-
-def _part_names(header: str, parts: Sequence[str], title: str) -> list[str]:
-    """The halves of a pair are named in its header, or else in the title."""
-    if parts == PAIR and header.count(" / ") == 1:
-        return header.split(" / ")
-    if parts == PAIR and (named := re.search(r"(\w+) / (\w+)", title)):
-        parts = named.groups()
-    return [f"{header} {part}".strip() for part in parts]
-
-
-def _number(text: str | None) -> float | None:
-    if text is None or text in (MISSING, "none"):
-        return None
-    return float(text.replace(",", "")) if "." in text else int(text.replace(",", ""))
 
 
 def _metrics(section: Section) -> Iterator[Sequence[Value]]:
     yield "model", "run", "slice", "metric", "value", "low", "high", "n"
-    results: list[Result] = [*section.runs, *section.analyses]
-    for result in results:
+    for result in section.results:
         for name, estimates in result.metrics.items():
             for metric, own in estimates.items():
                 yield result.model, result.key[2], name, metric, own.value, own.low, own.high, own.n

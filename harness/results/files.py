@@ -1,87 +1,64 @@
-"""The JSON form that results and baselines share."""
+"""Reads results and baselines, and writes a run's results file."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ..base.errors import InputError
-from ..base.files import read_versioned, validate
+from ..base.files import read_json_object, read_versioned, validate
 from ..base.writing import write_text
-from ..data.questions import YES_NO
-from ..mechanism.analysis import Analysis
 from ..model.jobs import Work
-from ..tasks.yes_no.decoder_effects import DecoderEffect
-from .items import Item
-from .result import Run
+from .result import SCHEMA, YES_NO, Key, Result, json_object, json_pair
+from .task import task_named
 
-SCHEMA = 1
-
-Result = Run | Analysis
+LISTS = ("runs", "analyses")
 
 
-def write_baseline(path: Path, result: Result) -> None:
-    write_text(path, _object([_pair("schema", SCHEMA), *_lines(result)]) + "\n")
-
-
-def write_results(
-    path: Path, runs: Sequence[Run], analyses: Sequence[Analysis], effects: Sequence[DecoderEffect], work: Work
-) -> None:
-    members = [_pair("schema", SCHEMA), _pair("work", asdict(work))]
-    kinds: dict[str, Sequence[Result]] = {"runs": runs, "analyses": analyses}
-    for name, results in kinds.items():
-        listed = ",\n".join(_object(_lines(result)) for result in results)
+def write_results(path: Path, results: Sequence[Result], work: Work, appendices: Mapping[str, object]) -> None:
+    members = [json_pair("schema", SCHEMA), json_pair("work", asdict(work))]
+    for name in LISTS:
+        listed = ",\n".join(json_object(result.json_lines()) for result in results if result.listed_as == name)
         members.append(f'"{name}": [{listed}]')
-    members.append(_pair("decoder_effects", list(map(asdict, effects))))
-    write_text(path, _object(members) + "\n")
+    members += (json_pair(*pair) for pair in {"decoder_effects": [], **appendices}.items())
+    write_text(path, json_object(members) + "\n")
 
 
 def read_results(path: Path) -> list[Result]:
     """Of a baseline, which holds one, or of a results file."""
     content = read_versioned(path, SCHEMA)
-    if "runs" not in content:
-        return [validate(Analysis, content, path) if "analysis" in content else validate(Run, content, path)]
-    runs, analyses = content["runs"], content.get("analyses", [])
-    if not isinstance(runs, list) or not isinstance(analyses, list):
-        raise InputError(f"{path}: `runs` and `analyses` must be lists")
-    return [*(validate(Run, run, path) for run in runs), *(validate(Analysis, own, path) for own in analyses)]
+    lists = [content.get(name, []) for name in LISTS] if "runs" in content else [[content]]
+    if not all(isinstance(own, list) and all(isinstance(result, dict) for result in own) for own in lists):
+        raise InputError(f"{path}: `runs` and `analyses` must be lists of results")
+    return [_result(result, path) for own in lists for result in own]
 
 
-def _lines(result: Result) -> list[str]:
-    """One line per setting, metric and question, so that a diff shows only what changed."""
-    is_run = isinstance(result, Run)
-    metrics = (
-        _spread(name, {metric: vars(estimate) for metric, estimate in estimates.items()})
-        for name, estimates in result.metrics.items()
-    )
-    items = {key: _item_fields(item) if isinstance(item, Item) else item for key, item in sorted(result.items.items())}
-    return [
-        *(_pair(name, getattr(result, name)) for name in ("model", "dataset", "decoder" if is_run else "analysis")),
-        *([_pair("kind", result.kind)] if isinstance(result, Run) and result.kind != YES_NO else []),
-        _spread("provenance", result.provenance),
-        _pair("notes", result.notes),
-        _spread("counts", result.counts) if isinstance(result, Run) else _spread("facts", result.facts),
-        f'"metrics": {_object(metrics)}',
-        _spread("items", items),
-    ]
+def _result(content: dict[str, Any], path: Path) -> Result:
+    kind = str(content.get("analysis", content.get("kind", YES_NO)))
+    try:
+        task = task_named(kind)
+    except InputError as error:
+        raise InputError(f"{path}: {error}. If a package adds this task, install it") from None
+    return validate(task.result_type, content | {"kind": kind}, path)
 
 
-def _spread(key: str, members: Mapping[str, object]) -> str:
-    return f"{json.dumps(key)}: {_object(_pair(*member) for member in members.items())}"
+def results_in(paths: Sequence[Path]) -> dict[Key, Result]:
+    """Each path is a baseline, a results file, or a folder of them."""
+    results: dict[Key, Result] = {}
+    for path in paths:
+        found = [(file, result) for file in result_files(path) for result in read_results(file)]
+        if not found:
+            raise InputError(f"{path}: holds no baselines or results")
+        for file, result in found:
+            if results.setdefault(result.key, result) is not result:
+                raise InputError(f"{file}: a second run of {result.title}")
+    return results
 
 
-def _item_fields(item: Item) -> dict[str, Any]:
-    values = {field.name: getattr(item, field.name) for field in fields(item)}
-    # The answer comes first, where a diff's long line is still in view.
-    return {"answer": item.answer, "label": item.label} | {
-        name: value for name, value in values.items() if name != "id" and value is not None and value is not False
-    }
+def result_files(path: Path) -> list[Path]:
+    return [file for file in sorted(path.rglob("*.json")) if not _is_publication(file)] if path.is_dir() else [path]
 
 
-def _pair(key: str, value: object) -> str:
-    return f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
-
-
-def _object(members: Iterable[str]) -> str:
-    return "{\n " + ",\n".join(members).replace("\n", "\n ") + "\n}"
+def _is_publication(path: Path) -> bool:
+    """A user's data set or model may have the folder's name too."""
+    return path.parent.name == "published" and "published" in read_json_object(path)

@@ -1,115 +1,203 @@
-"""Decides which changes from a baseline are regressions."""
+"""Decides which changes from a baseline's answers are regressions, for any task's metrics."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from ..data.questions import ALL
-from ..stats.paired import GATED, Answers, Paired, PairedChange
+from ..base.errors import InputError
+from ..base.text import escaped, quoted
+from ..stats.estimates import Estimate
+from ..stats.paired import Paired
 from ..stats.resampling import holm
-from .items import Item
+from .display import PERCENT
+from .items import Item, Slice
+from .metric import Metric
+from .result import Result
+from .verdict import Check, SliceMetric, Strictness, Verdict
 
 ALPHA = 0.05
 MIN_CLIPS, MIN_QUESTIONS = 6, 30
 """With fewer of either, a drop of 50 points can be missed more than once in twenty."""
-
-Cell = tuple[str, str]
-"""A slice and a metric."""
-Reason = Literal["significant", "collapse"]
-
-
-def gated_metrics(labels: set[str]) -> list[str]:
-    return [metric for metric, gated in GATED.items() if gated.labels <= labels]
+TOO_SMALL = f"too small to judge (under {MIN_CLIPS} clips or {MIN_QUESTIONS} questions)"
+FLIPS_SHOWN = 5
+SLICES_NAMED = 12
 
 
 class Gate:
     """The tests of all cells of a run, corrected together."""
 
-    def __init__(self, old: Mapping[str, Item], new_slices: Mapping[str, Sequence[Item]], tolerance: float) -> None:
-        self.tolerance = tolerance / 100
-        self.sides = {
-            name: (Answers([old[item.id] for item in items]), Answers(items)) for name, items in new_slices.items()
-        }
-        self.cells = {
-            (name, metric): paired
-            for name, sides in self.sides.items()
-            for metric, paired in self._pair(*sides).items()
-        }
+    def __init__(
+        self, sides: Mapping[str, tuple[Slice, Slice]], metrics: Mapping[SliceMetric, Metric], tolerance: float
+    ) -> None:
+        self.sides, self._metrics, self.tolerance = sides, metrics, tolerance
+        self.cells = {cell: metric.pair(*sides[cell[0]]) for cell, metric in metrics.items()}
         self.p_values, self._tests = self._corrected()
         self._slices_of = defaultdict(list)
-        for name, items in new_slices.items():
-            for item in items:
+        for name, (_, part) in sides.items():
+            for item in part.items:
                 self._slices_of[item.id].append(name)
         # One more lost answer makes a collapse by chance about ten times rarer.
-        self._margin = max(2, math.log10(len(self.cells)))
+        self._margin = max(2, math.log10(len(self.cells) or 1))
 
-    def fails(self, name: str, metric: str) -> Reason | None:
-        reason = self._reason(metric, self.cells[name, metric], self.p_values[name, metric])
-        return None if reason and metric == "yes_rate" and self._is_improvement(name) else reason
+    def fails(self, name: str, metric: str) -> str | None:
+        """The reason, if it does."""
+        own = self._metrics[name, metric]
+        reason = self._reason(own, self.cells[name, metric], self.p_values[name, metric])
+        return None if reason and own.is_excused(self, name) else reason
 
     def is_too_small(self, name: str) -> bool:
         _, new = self.sides[name]
         return len(new.items) < MIN_QUESTIONS or int(new.clips.max()) + 1 < MIN_CLIPS
 
-    def detectable_drop(self, name: str) -> float | None:
-        if (name, "accuracy") not in self.cells:
-            return None
-        items = self.sides[name][1].items
+    def detectable_drop(self, name: str, metric: str) -> float | None:
+        items, own = self.sides[name][1].items, self._metrics[name, metric]
         shared = Counter(other for item in items for other in self._slices_of[item.id])
         # Such a drop moves this slice and those that hold a part of it, and Holm would count their tests.
         moved = 1 + sum(count < len(items) for count in shared.values())
         tests = max(self._tests, moved * len(self.cells) / len(self.sides))
-        return self.cells[name, "accuracy"].detectable_drop(
-            lambda paired: bool(self._reason("accuracy", paired, paired.p_fell * tests)), self.tolerance
+        return self.cells[name, metric].detectable_drop(
+            lambda paired: bool(self._reason(own, paired, paired.p_fell * tests)), self.tolerance * own.tolerance
         )
 
-    def better(self, metric: str) -> int:
-        """1 if higher is better, -1 if lower is, and 0 if the metric should not move, and so has nothing to lose."""
-        return 0 if metric == "yes_rate" else 1
-
-    def _unit(self, metric: str) -> float:
-        """A hundred points."""
-        return 1
-
-    def _reason(self, metric: str, paired: Paired, p_value: float) -> Reason | None:
-        better = self.better(metric)
-        harm = -better * paired.change if better else abs(paired.change)
-        if harm / self._unit(metric) <= self.tolerance + 1e-12:
+    def _reason(self, metric: Metric, paired: Paired, p_value: float) -> str | None:
+        harm = -metric.better * paired.change if metric.better else abs(paired.change)
+        if harm <= self.tolerance * metric.tolerance + 1e-12:
             return None
         if p_value <= ALPHA:
-            return "significant"
+            return _p_text(p_value)
+        lost = paired.lost(metric.better).sum()
         # Slices are many, so they need a margin against chance. The whole run is one.
-        lost_half_of_run = paired.n == len(self._slices_of) and paired.lost(better).sum() >= paired.n / 2
-        return "collapse" if lost_half_of_run or paired.collapsed(better, self._margin) else None
+        if (paired.n == len(self._slices_of) and lost >= paired.n / 2) or paired.collapsed(metric.better, self._margin):
+            return f"a collapse ({lost:,.0f} answers' worth lost)"
+        return None
 
-    def _pair(self, old: Answers, new: Answers) -> dict[str, Paired]:
-        return {metric: PairedChange(metric, old, new) for metric in gated_metrics({item.label for item in new.items})}
-
-    def _corrected(self) -> tuple[dict[Cell, float], int]:
+    def _corrected(self) -> tuple[dict[SliceMetric, float], int]:
         """Holm over the distinct tests: a cell in which nothing moved cannot fail, and equal cells count once."""
         tests, raw = {}, {}
-        for (name, metric), paired in self.cells.items():
+        for cell, paired in self.cells.items():
             if paired.per_clip.any():
-                items = self.sides[name][1].items
-                better = self.better(metric)
+                items, better = self.sides[cell[0]][1].items, self._metrics[cell].better
                 p_value = {1: paired.p_fell, -1: paired.p_rose, 0: paired.p_moved}[better]
-                test = tests[name, metric] = (
-                    better == 0,
-                    p_value,
-                    tuple(items[index].id for index in paired.moves.nonzero()[0]),
-                    paired.per_clip[paired.per_clip != 0].tobytes(),
-                )
-                raw[test] = p_value
+                moved = tuple(items[index].id for index in paired.moves.nonzero()[0])
+                tests[cell] = better == 0, p_value, moved, paired.per_clip[paired.per_clip != 0].tobytes()
+                raw[tests[cell]] = p_value
         adjusted = dict(zip(raw, holm(list(raw.values())), strict=True))
         return {cell: adjusted[tests[cell]] if cell in tests else 1.0 for cell in self.cells}, len(raw)
 
-    def _is_improvement(self, name: str) -> bool:
-        """A shift in Yes-rate that only fixes answers, or comes with a significant gain in balanced accuracy."""
-        _, new = self.sides[name]
-        if new.right[self.cells[name, "yes_rate"].moves != 0].all():
-            return True
-        here = self.cells[name, "balanced_accuracy"]
-        # A slice with few of one label cannot show a gain by itself, so the whole run may show it.
-        overall = self.cells.get((ALL, "balanced_accuracy"), here)
-        return here.change > 0 and min(here.p_rose, overall.p_rose) <= ALPHA / 2
+    def check(self, name: str, metric: str, *, exact: bool, is_selected: bool) -> Check:
+        paired, unit, p_value = self.cells[name, metric], self._metrics[name, metric].unit, self.p_values[name, metric]
+        before, after = (side.items for side in self.sides[name])
+        reason = self.fails(name, metric)
+        # The flips that went the way of the change are the ones that explain it.
+        explaining = paired.moves * (paired.change or -1)
+        flips = sorted((explaining > 0).nonzero()[0].tolist(), key=lambda index: -explaining[index])
+        if exact and not reason:
+            flips = [index for index, item in enumerate(after) if item.answer != before[index].answer]
+            reason = "answers changed in an exact comparison" if flips else None
+        low, high = (max(-unit.ceiling, min(unit.ceiling, bound)) for bound in paired.interval())
+        change = unit.interval(Estimate(paired.change, low, high, paired.n), signed=True, outward=False)
+        old, new = (unit.cell(value, symbol=True) for value in (paired.old, paired.new))
+        headline = (
+            f"{metric} on {escaped(name)}: {old} -> {new}, {change.text}{' points' * (unit.scale == 100)} "
+            f"{change.aside}, {reason or _p_text(p_value)}, n = {paired.n:,}"
+        )
+        first = [_describe_flip(before[index], after[index]) for index in flips[:FLIPS_SHOWN]]
+        values = paired.change, low, high, p_value, len(flips), first, is_selected
+        return Check(name, metric, paired.old, paired.new, paired.n, bool(reason), headline, *values)
+
+
+def gate_of(old: Result, new: Result, strictness: Strictness) -> Gate:
+    """Over the task's gated metrics, and any other that is selected."""
+    task, selected = new.task, strictness.selected or ()
+    metrics = {
+        (name, metric): own
+        for name, part in new.slices.items()
+        for metric, own in task.metrics_with(new.judge).items()
+        if (metric in (task.gated or task.metrics) or (name, metric) in selected) and own.applies(name, part.items)
+    }
+    return Gate({name: (old.matching(part), part) for name, part in new.slices.items()}, metrics, strictness.tolerance)
+
+
+def gate_answers(old: Result, new: Result, strictness: Strictness) -> Verdict:
+    gate, selected = gate_of(old, new, strictness), strictness.selected
+    checks = [
+        gate.check(*cell, exact=strictness.exact, is_selected=selected is None or cell in selected)
+        for cell in gate.cells
+    ]
+    lead, first = next(iter(new.task.metrics.items()))
+    is_share = first.unit == PERCENT and first.better > 0
+    drops = {name: gate.detectable_drop(name, lead) for name in new.slices if is_share and (name, lead) in gate.cells}
+    verdict = Verdict(new.key, "passed", "no regression", new, old, checks, detectable_drops=drops)
+
+    changed = sum(item.answer != old.items[key].answer for key, item in new.items.items())
+    checked, failed = [check for check in checks if check.is_selected], verdict.regressions
+    unfailed = {check.slice for check in checked} - {check.slice for check in failed}
+    small = [name for name in new.slices if name in unfailed and gate.is_too_small(name) and not strictness.exact]
+    if failed:
+        verdict = replace(verdict, status="failed", reason=f"regressed in {len(failed)} of {len(checked)} checks")
+    elif small and set(small) == unfailed:
+        verdict, small = replace(verdict, status="too small", reason=TOO_SMALL), []
+    elif not strictness.exact and (cause := new.task.why_it_cannot_fail(old)) and new.task.why_it_cannot_fail(new):
+        verdict = replace(verdict, status="too small", reason=f"nothing could fail against its baseline: {cause}")
+    narrowed = f" (a narrowed run: the data set has {new.whole_size:,})" * new.is_narrowed
+    reason = f"{new.label_with_task}: {verdict.reason}; {changed:,} of {len(new.items):,} answers changed{narrowed}"
+    remarks = [*_remarks(verdict, small), *(_changed_settings(old, new) if changed else ())]
+    return replace(verdict, reason=reason, remarks=remarks, details=list(map(str, failed)))
+
+
+def _remarks(verdict: Verdict, small: Sequence[str]) -> Iterator[str]:
+    failed = verdict.regressions
+    yield from (check.headline for check in failed[:1])
+    yield from verdict.result.task.explain(verdict) if verdict.result else ()
+    if small:
+        more = f"; and {len(small) - SLICES_NAMED:,} more" if len(small) > SLICES_NAMED else ""
+        yield f"Slices {TOO_SMALL}: {escaped('; '.join(small[:SLICES_NAMED]))}{more}"
+    if unselected := sum(check.regressed for check in verdict.checks) - len(failed):
+        yield f"{unselected} checks that were not selected would fail"
+
+
+def _changed_settings(old: Result, new: Result) -> Iterator[str]:
+    pairs = {key: (old.provenance.get(key), new.provenance.get(key)) for key in old.provenance | new.provenance}
+    if changes := [f"{key} {before} -> {after}" for key, (before, after) in pairs.items() if before != after]:
+        yield f"Since the baseline: {escaped('; '.join(changes))}"
+
+
+def refuse_incomparable(old: Result, new: Result) -> None:
+    if old.judge != new.judge:
+        had = f"the judge {old.judge}" if old.judge else "no judge"
+        raise InputError(f"incomparable: the baseline had {had}, and --av-judge must be the same")
+    absent = [key for key in new.items if key not in old.items]
+    if old.questions != new.questions:
+        theirs, ours = ({item.video for item in result.items.values()} for result in (old, new))
+        if not ours <= theirs and {video.lstrip("0") for video in ours} <= {video.lstrip("0") for video in theirs}:
+            raise InputError("incomparable: the clips' ids have other leading zeros, as after a spreadsheet")
+        gone = sum(key not in new.items for key in old.items)
+        counts = f" ({len(absent):,} are new or changed" + (")" if new.is_narrowed else f", {gone:,} are gone)")
+        raise InputError(f"incomparable: the baseline is for other questions, labels or conditions{counts}")
+    if absent:
+        raise InputError(f"incomparable: the baseline lacks {len(absent):,} of these {len(new.items):,} questions")
+    pairs = [(old.items[key], item) for key, item in new.items.items()]
+    if any((before.scores or {}).keys() != (after.scores or {}).keys() for before, after in pairs):
+        raise InputError("incomparable: some answers lack a score that the other side has")
+    sizes = {name: max((estimate.n for estimate in row.values()), default=0) for name, row in new.metrics.items()}
+    if not sizes or any(name not in new.slices or size > len(new.slices[name].items) for name, size in sizes.items()):
+        raise InputError("incomparable: the new run's questions are not those that its metrics were counted on")
+    # Other files that change no answer, as after a remux, are no reason to stop.
+    other_files = [(before, after) for before, after in pairs if before.clip and after.clip not in (None, before.clip)]
+    if any(before.answer != after.answer for before, after in other_files):
+        videos, every = sorted({item.video for _, item in other_files}), {item.video for item in new.items.values()}
+        raise InputError(
+            f"incomparable: {len(videos):,} of {len(every):,} clips are not the baseline's files, such as "
+            f"{escaped(videos[0])}, so the model may not be to blame; check --av-videos"
+        )
+
+
+def _p_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+def _describe_flip(old: Item, new: Item) -> str:
+    length, truth = (30, new.label) if new.is_yes_no else (70, quoted(new.label))
+    answers = f"{quoted(old.answer or '', length)} -> {quoted(new.answer or '', length)}"
+    return f"{escaped(new.video)} {quoted(new.text)} (truth {truth}): {answers}"

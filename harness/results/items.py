@@ -1,11 +1,18 @@
-"""A question with its answer."""
+"""A question with its answer, and a slice of them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..data.questions import Question
 from ..data.reading import final_answer, is_exact, yes_or_no
+from ..stats.estimates import Estimate, clip_numbers
+
+Derived = TypeVar("Derived")
 
 
 @dataclass(frozen=True)
@@ -19,7 +26,10 @@ class Item(Question):
     input_tokens: dict[str, int] | None = None
     decoding: dict[str, Any] | None = None
     scores: dict[str, float] | None = None
-    """In a run of captions or open questions: this answer's score under each metric."""
+    """What its task scored it, by metric."""
+    clip: str | None = None
+    """The fingerprint of the files that the model was given."""
+    p_yes: float | None = None
 
     @cached_property
     def final_answer(self) -> str:
@@ -41,3 +51,44 @@ class Item(Question):
         if self.scores is None:
             return self.reading == self.label
         return bool(self.scores.get("judge_accuracy", self.scores.get("accuracy")))
+
+    def stored(self) -> dict[str, Any]:
+        """The answer comes first, where a diff's long line is still in view."""
+        values = ((name, getattr(self, name)) for name in _STORED)
+        return {"answer": self.answer, "label": self.label} | {
+            n: v for n, v in values if v is not None and v is not False
+        }
+
+
+_STORED = [own.name for own in fields(Item) if own.name != "id"]
+
+
+@dataclass(frozen=True, repr=False)
+class Slice:
+    """Once it is scored, each metric is an attribute."""
+
+    name: str
+    items: Sequence[Item]
+    counts: Mapping[str, int] = field(default_factory=dict)
+    metrics: Mapping[str, Estimate] = field(default_factory=dict)
+    _derived: dict[object, Any] = field(default_factory=dict, init=False, compare=False)
+
+    @cached_property
+    def clips(self) -> NDArray[np.intp]:
+        return clip_numbers([item.video for item in self.items])
+
+    def derived(self, function: Callable[["Slice"], Derived]) -> Derived:
+        """For what several metrics need, worked out once."""
+        if function not in self._derived:
+            self._derived[function] = function(self)
+        value: Derived = self._derived[function]
+        return value
+
+    def __getattr__(self, metric: str) -> Estimate:
+        metrics: dict[str, Estimate] = self.__dict__.get("metrics", {})
+        if metric not in metrics:
+            raise AttributeError(f"this slice has no metric {metric!r}; it has {', '.join(metrics)}")
+        return metrics[metric]
+
+    def __repr__(self) -> str:
+        return f"<slice {self.name!r}, n = {len(self.items)}>"

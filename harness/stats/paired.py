@@ -1,61 +1,22 @@
 """Measures one metric's change between two sets of answers to the same questions."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cache
 from statistics import NormalDist
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.reading import NO, YES
-from ..results.items import Item
-from ..tasks.yes_no.tally import Floats, clip_numbers
-from .resampling import SEED, chance_flips, interval, resample, sign_flip_tails
+from .resampling import SEED, Floats, chance_flips, interval, resample, sign_flip_tails
 
-Flags = NDArray[np.bool_]
 POWER = 0.8
 ORDERS = 4
 """What fails in four random orders fails in another four times in five, as POWER asks."""
 SCORE_STEPS = 128
 COLLAPSE_SHARE = 1 / 5
 COLLAPSE_CLIPS = 3
-
-
-class Answers:
-    """A slice's items as arrays."""
-
-    def __init__(self, items: Sequence[Item]) -> None:
-        self.items = items
-        columns = [(i.label == YES, i.reading == YES, i.reading == NO, i.is_exact) for i in items]
-        self.truth_yes, self.said_yes, said_no, self.exact = np.array(columns, dtype=bool).T
-        self.parsed = self.said_yes | said_no
-        self.right: Flags = self.parsed & (self.said_yes == self.truth_yes)
-        self.every = np.ones(len(items), dtype=bool)
-
-    @cached_property
-    def clips(self) -> NDArray[np.intp]:
-        return clip_numbers(self.items)
-
-
-@dataclass(frozen=True)
-class Gated:
-    hit: Callable[[Answers], Flags]
-    among: Callable[[Answers], Flags]
-    labels: frozenset[str] = frozenset()
-    """The ground truths that a slice must have."""
-
-
-GATED = {
-    "accuracy": Gated(lambda a: a.right, lambda a: a.every),
-    "accuracy_gt_yes": Gated(lambda a: a.right, lambda a: a.truth_yes, frozenset([YES])),
-    "accuracy_gt_no": Gated(lambda a: a.right, lambda a: ~a.truth_yes, frozenset([NO])),
-    "balanced_accuracy": Gated(lambda a: a.right, lambda a: a.every, frozenset([YES, NO])),
-    "exact_accuracy": Gated(lambda a: a.right, lambda a: a.exact),
-    "instruction_following": Gated(lambda a: a.exact, lambda a: a.every),
-    "yes_rate": Gated(lambda a: a.said_yes, lambda a: a.parsed, frozenset([YES, NO])),
-}
 
 
 @cache
@@ -78,10 +39,17 @@ class Paired:
             per_clip = np.rint(per_clip / np.abs(per_clip).max() * SCORE_STEPS)
         self.per_clip = per_clip.astype(np.int64)
         self.p_fell, self.p_rose = sign_flip_tails(self.per_clip)
+        self._offset = 0.0
+
+    def of_exactly(self, old: float | None, new: float | None) -> Self:
+        """For a metric that the mean only approximates. The test stays that of the mean."""
+        self.old, self.new = old, new
+        self._offset = 0 if old is None or new is None else new - old - self.change
+        return self
 
     @property
     def change(self) -> float:
-        return float(self.moves @ self._weights / self.n) if self.n else 0.0
+        return float(self.moves @ self._weights / self.n) + self._offset if self.n else 0.0
 
     @property
     def p_moved(self) -> float:
@@ -92,11 +60,11 @@ class Paired:
             low, high = _unmoved_interval()
             return (low / self.n, high / self.n) if self.n else (0.0, 0.0)
         totals = resample(np.stack([self._by_clip(self.moves * self._weights), self._by_clip(self._weights)], axis=1))
-        return interval(self.change, (totals[:, 0] + chance_flips()) / totals[:, 1])
+        return interval(self.change, (totals[:, 0] + chance_flips()) / totals[:, 1] + self._offset)
 
     def lost(self, better: int) -> Floats:
         """Each clip's net loss in answers. A score counts by the share of it that went, whatever its scale."""
-        larger = np.maximum(*self._values)
+        larger = np.abs(self._values).max(0)
         return self._by_clip(-better * self.moves / np.where(larger > 0, larger, 1))
 
     def collapsed(self, better: int, margin: float) -> bool:
@@ -127,15 +95,3 @@ class Paired:
 
     def _by_clip(self, values: Floats) -> Floats:
         return np.bincount(self._clips, values).astype(float)
-
-
-class PairedChange(Paired):
-    """Of a Yes/No metric, over the questions that count for it on both sides, so that the denominator is the same."""
-
-    def __init__(self, metric: str, old: Answers, new: Answers) -> None:
-        gated = GATED[metric]
-        weights = (gated.among(old) & gated.among(new)).astype(float)
-        if metric == "balanced_accuracy":
-            share_yes = new.truth_yes.mean()
-            weights = np.where(new.truth_yes, 0.5 / share_yes, 0.5 / (1 - share_yes))
-        super().__init__(gated.hit(old).astype(float), gated.hit(new).astype(float), weights, new.clips)

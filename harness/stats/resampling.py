@@ -6,8 +6,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from ..tasks.yes_no.tally import Floats
-
+Floats = NDArray[np.float64]
 SEED = 0
 RESAMPLES = 4000
 CONFIDENCE = 0.95

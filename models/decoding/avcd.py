@@ -7,7 +7,7 @@ from avconflict.harness.base.errors import InputError
 from ..tokens import Modality
 from . import formulas
 from .passes import MaskedPass, Pass
-from .step import Choice, Method, Step
+from .step import Choice, Step
 
 # In the order in which ties for dominance are broken.
 MODALITIES = {"language": Modality.TEXT, "video": Modality.VIDEO, "audio": Modality.AUDIO}
@@ -25,34 +25,28 @@ def measure(step: Step, share: float) -> tuple[dict[str, float], float]:
     return measured
 
 
-class Avcd(Method):
-    watches_attention = True
+def choose(step: Step) -> Choice:
+    settings = step.settings
+    scores, threshold = measure(step, settings["share"])
+    if lacking := _named_senses(step) - scores.keys():
+        raise InputError(f"the decoder {step.query.decoder} needs {min(lacking)}, and this clip is given without")
+    strongest = max(scores, key=lambda name: scores[name])
+    if not step.answer.tokens:
+        shares = {name: round(score / sum(scores.values()), 2) for name, score in scores.items()}
+        step.answer.decoding |= {"dominant": strongest, "dominance": shares}
+    if step.is_settled():
+        return Choice(lambda: step.logits)
 
-    def choose(self, step: Step) -> Choice:
-        settings = step.settings
-        scores, threshold = measure(step, settings["share"])
-        if lacking := _named_senses(step) - scores.keys():
-            raise InputError(f"the decoder {step.query.decoder} needs {min(lacking)}, and this clip is given without")
-        strongest = max(scores, key=lambda name: scores[name])
-        if not step.answer.tokens:
-            shares = {name: round(score / sum(scores.values()), 2) for name, score in scores.items()}
-            step.answer.decoding |= {"dominant": strongest, "dominance": shares}
-        if step.is_settled():
-            return Choice(lambda: step.logits)
+    def masked(names: Sequence[str]) -> MaskedPass:
+        return MaskedPass(step.clean, frozenset(MODALITIES[name] for name in names), threshold)
 
-        def masked(names: Sequence[str]) -> MaskedPass:
-            return MaskedPass(step.clean, frozenset(MODALITIES[name] for name in names), threshold)
-
-        if names := SINGLE_BRANCHES.get(settings["form"]):
-            alpha = sum(settings[f"alpha_{name[0]}"] for name in names) / len(names)
-            return Choice(lambda branch: step.cut(formulas.contrast(step.logits, branch, alpha)), [masked(names)])
-        dominant = strongest if settings["dominant"] == "adaptive" else settings["dominant"]
-        # When a sense dominates, language is masked in its place, and takes its alpha.
-        weaker = {name: "language" if name == dominant else name for name in scores if name != "language"}
-        return combine_senses(step, weaker, masked)
-
-
-choose = Avcd().choose
+    if names := SINGLE_BRANCHES.get(settings["form"]):
+        alpha = sum(settings[f"alpha_{name[0]}"] for name in names) / len(names)
+        return Choice(lambda branch: step.cut(formulas.contrast(step.logits, branch, alpha)), [masked(names)])
+    dominant = strongest if settings["dominant"] == "adaptive" else settings["dominant"]
+    # When a sense dominates, language is masked in its place, and takes its alpha.
+    weaker = {name: "language" if name == dominant else name for name in scores if name != "language"}
+    return combine_senses(step, weaker, masked)
 
 
 def _named_senses(step: Step) -> set[str]:

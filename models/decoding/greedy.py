@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .step import Choice, Method, Step
+from .step import Choice, Step
 
 
 def penalize_repeats(logits: Tensor, seen: list[int], penalty: float) -> Tensor:
@@ -12,9 +12,6 @@ def penalize_repeats(logits: Tensor, seen: list[int], penalty: float) -> Tensor:
     return penalized
 
 
-class Greedy(Method):
-    is_tallied = False
-
-    def choose(self, step: Step) -> Choice:
-        penalty, seen = step.settings["repetition_penalty"], step.answer.tokens
-        return Choice(lambda: penalize_repeats(step.logits, seen, penalty) if seen and penalty != 1 else step.logits)
+def choose(step: Step) -> Choice:
+    penalty, seen = step.settings["repetition_penalty"], step.answer.tokens
+    return Choice(lambda: penalize_repeats(step.logits, seen, penalty) if seen and penalty != 1 else step.logits)

@@ -1,14 +1,13 @@
 """What a decoder is given at each step, and what it gives back."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from avconflict.harness.model.decoders import Decoder
+from avconflict.harness.model.decoders import PLAIN, Decoder
 from avconflict.harness.model.jobs import Answer
 
 from ..family import Family
@@ -21,7 +20,7 @@ from .passes import MaskedPass, Pass, Passes
 class Query:
     ids: list[int]
     max_new_tokens: int
-    decoder: Decoder = field(default_factory=Decoder)
+    decoder: Decoder = PLAIN
     reworded: Callable[[str], list[int]] | None = None
     """The ids of a template, with the question in place of `{}`."""
     noised: Callable[[frozenset[Modality], int], Tokens] | None = None
@@ -70,15 +69,3 @@ class Choice:
 
     combine: Callable[..., Tensor]
     branches: Sequence[Pass | MaskedPass] = ()
-
-
-class Method(ABC):
-    """All that the engine asks of a decoder. One is made for each answer."""
-
-    watches_attention = False
-    """It reads `step.passes.attention`, which must be known before the first pass."""
-    is_tallied = True
-    """Its answers count their steps, gated steps and passes."""
-
-    @abstractmethod
-    def choose(self, step: Step) -> Choice: ...

@@ -6,28 +6,24 @@ from functools import partial
 from . import formulas
 from .avcd import MODALITIES, combine_senses
 from .passes import Pass
-from .step import Choice, Method, Step
+from .step import Choice, Step
 
 
-class Vcd(Method):
+def choose(step: Step) -> Choice:
     """Eq. 2, against noise on every sense at once."""
-
-    def choose(self, step: Step) -> Choice:
-        if step.is_settled():
-            return Choice(lambda: step.logits)
-        alpha = step.settings["alpha"]
-        return Choice(
-            lambda noised: step.cut(formulas.contrast(step.logits, noised, alpha)), [_noised(step, _senses(step))]
-        )
+    if step.is_settled():
+        return Choice(lambda: step.logits)
+    alpha = step.settings["alpha"]
+    return Choice(
+        lambda noised: step.cut(formulas.contrast(step.logits, noised, alpha)), [_noised(step, _senses(step))]
+    )
 
 
-class VcdStar(Method):
+def choose_star(step: Step) -> Choice:
     """Eq. 10, with noise in place of masking. Text cannot be noised, so language always counts as dominant."""
-
-    def choose(self, step: Step) -> Choice:
-        if step.is_settled():
-            return Choice(lambda: step.logits)
-        return combine_senses(step, {sense: sense for sense in _senses(step)}, partial(_noised, step))
+    if step.is_settled():
+        return Choice(lambda: step.logits)
+    return combine_senses(step, {sense: sense for sense in _senses(step)}, partial(_noised, step))
 
 
 def _senses(step: Step) -> list[str]:

@@ -10,9 +10,10 @@ from typing import Any
 
 from avconflict.harness.compute.replicas import scratch_folder
 from avconflict.harness.data.datasets import DEMO_FILE
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.for_programs import black_video_file, float_wav_file, video_file
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.external import KEY_VARIABLE, External
 from avconflict.harness.model.jobs import Answer
 

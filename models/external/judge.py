@@ -8,11 +8,10 @@ from functools import cache
 from pydantic import BaseModel, Field, ValidationError
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.data.questions import CAPTIONS
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.compute.fill import Failure
 from avconflict.harness.model.external import JUDGE_KEY_VARIABLE, External
-from avconflict.harness.model.jobs import Failure
 from avconflict.harness.tasks.open_answers.judge import Scores, Submission
-from avconflict.harness.tasks.open_answers.metrics import JUDGE_TOP
 
 from .chat import Chat, Completion, Refused
 from .interface import ClipFailed, ModelUnusable
@@ -36,11 +35,12 @@ _connecting = threading.Lock()
 
 class _Verdict(BaseModel):
     correct: bool
-    score: float = Field(ge=0, le=JUDGE_TOP)
+    score: float = Field(ge=0, le=5)
 
 
-def verdict(judge: External, submission: Submission) -> Scores | Failure:
-    is_caption = submission.kind == CAPTIONS
+def run(task: tuple[External, Submission], placement: Placement) -> Scores | Failure:
+    judge, submission = task
+    is_caption = submission.kind == "captions"
     graded = {"question": submission.question, "reference": submission.reference, "answer": submission.answer}
     messages = [
         {"role": "system", "content": INSTRUCTIONS.format(criterion=CAPTION_CRITERION if is_caption else QA_CRITERION)},

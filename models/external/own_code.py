@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from avconflict.harness.model.checkpoints import PACKAGE_FOLDER
+from avconflict.harness.base.files import PACKAGE_FOLDER
 
 from .startup import sitecustomize
 

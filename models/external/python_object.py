@@ -10,14 +10,15 @@ from pkgutil import resolve_name
 from typing import TypeVar
 
 from avconflict.harness.compute.replicas import time_limit
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.external import External
 from avconflict.harness.model.jobs import Answer
 
 from .interface import ClipFailed, ModelUnusable, TextModel
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 
 class PythonObject:
@@ -46,7 +47,7 @@ class PythonObject:
     def answer(self, clip: Clip, prompts: list[Prompt]) -> Sequence[str | Answer]:
         return self._call(lambda: self._model.answer(clip, prompts), self._seconds)
 
-    def _call(self, function: Callable[[], Result], seconds: float) -> Result:
+    def _call(self, function: Callable[[], Returned], seconds: float) -> Returned:
         try:
             with time_limit(seconds):
                 return self._thread.submit(function).result()

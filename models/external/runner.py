@@ -8,12 +8,13 @@ from pkgutil import resolve_name
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement
+from avconflict.harness.compute.fill import Failure
 from avconflict.harness.compute.replicas import scratch_folder
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import open_clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.descriptions import Description, weight_files
 from avconflict.harness.model.external import ENDPOINT, PYTHON, WORKER, External
-from avconflict.harness.model.jobs import Answer, ClipRequests, Failure, Job, Outcome
+from avconflict.harness.model.jobs import Answer, ClipRequests, Job, Outcome
 
 from .interface import ClipFailed, ModelUnusable, TextModel
 from .own_code import OwnCode
@@ -26,7 +27,7 @@ MAX_FAILURES_LATER = 10
 
 class RunningModel:
     def __init__(self, model: External, inputs: Inputs, placement: Placement) -> None:
-        self._name, self._inputs = model.name, inputs
+        self._name = model.name
         self._failures, self._has_answered = 0, False
         self.uncounted_loads = int(model.kind != ENDPOINT)
         if placement.kind == "cuda" or model.serving.devices:
@@ -38,12 +39,12 @@ class RunningModel:
             self._model: TextModel = resolve_name(f"{__package__}.{KINDS[model.kind]}")(model, inputs)
         except ModelUnusable as error:
             raise InputError(f"{model.name}: {error}") from None
-        self.description = _describe(model, self._model, started)
+        self.description = description_of(model, self._model, started)
 
-    def answer(self, wanted: ClipRequests) -> dict[str, Answer | Failure]:
+    def answer(self, wanted: ClipRequests, inputs: Inputs) -> dict[str, Answer | Failure]:
         keys = [request.key for request in wanted.requests]
         try:
-            answers = self._answer(wanted)
+            answers = self._answer(wanted, inputs)
         except ModelUnusable as error:
             raise InputError(f"{self._name}: {error}") from None
         except (ClipFailed, InputError, OSError) as error:
@@ -56,8 +57,8 @@ class RunningModel:
         self._failures, self._has_answered = 0, True
         return dict(zip(keys, answers, strict=True))
 
-    def _answer(self, wanted: ClipRequests) -> list[Answer]:
-        clip = open_clip(wanted.files, self._inputs)
+    def _answer(self, wanted: ClipRequests, inputs: Inputs) -> list[Answer]:
+        clip = open_clip(wanted.files, inputs)
         answers = self._model.answer(clip, [request.prompt for request in wanted.requests])
         is_texts = isinstance(answers, list | tuple) and all(isinstance(answer, str | Answer) for answer in answers)
         if not is_texts or len(answers) != len(wanted.requests):
@@ -69,7 +70,7 @@ class RunningModel:
         ]
 
 
-def _describe(model: External, loaded: TextModel, started: float) -> Description:
+def description_of(model: External, loaded: TextModel, started: float) -> Description:
     hears, weights = getattr(loaded, "hears", True), getattr(loaded, "weights", None) or []
     if isinstance(weights, str | os.PathLike):
         weights = [weights]
@@ -101,18 +102,19 @@ def _started(model: External, inputs: Inputs, placement: Placement) -> RunningMo
         return _running[model]
 
 
-def describe(model: External, inputs: Inputs, placement: Placement) -> Description:
-    return _started(model, inputs, placement).description
+def describe(task: tuple[External, Inputs], placement: Placement) -> Description:
+    return _started(*task, placement).description
 
 
-def run(job: Job, placement: Placement) -> Outcome:
-    assert job.base.external is not None
-    running = _started(job.base.external, job.inputs, placement)
-    if running.description != job.expected:
-        raise InputError(f"{job.base.external.name}: its files or its hearing changed during the run")
+def run(task: tuple[Description, Inputs, Job], placement: Placement) -> Outcome:
+    """Given what the answers' keys took the model to be, and the inputs that it was started with."""
+    expected, inputs, job = task
+    running = _started(expected.model, inputs, placement)
+    if running.description != expected:
+        raise InputError(f"{expected.model.name}: its files or its hearing changed during the run")
     outcome = Outcome()
     outcome.work.model_loads, running.uncounted_loads = running.uncounted_loads, 0
     for wanted in job.clips:
-        outcome.replies |= running.answer(wanted)
+        outcome.replies |= running.answer(wanted, job.inputs)
     outcome.code = running.code.so_far() if running.code else set()
     return outcome

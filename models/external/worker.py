@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from avconflict.harness.compute.replicas import scratch_folder
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.for_programs import video_file, wav_file
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.external import External
 
 from .interface import ClipFailed, ModelUnusable

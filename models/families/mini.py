@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 from transformers import AutoModelForCausalLM, AutoTokenizer, Dinov2Model, WhisperFeatureExtractor, WhisperModel
 
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import SAMPLE_RATE, Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import BaseWeights
 from avconflict.harness.model.variants import CONNECTOR_FILE, Fusion
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from transformers import Qwen2Tokenizer
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import BaseWeights
 from avconflict.harness.model.variants import Fusion
 

@@ -1,29 +1,18 @@
 """Runs a probe in a replica."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from avconflict.harness.base import registry
 from avconflict.harness.compute.devices import Placement
-from avconflict.harness.mechanism.probes import Probe, ProbeJob
+from avconflict.harness.compute.fill import Failure
+from avconflict.harness.mechanism.probes import ProbeJob
 from avconflict.harness.media.helpers import decoding_for
-from avconflict.harness.model.jobs import Failure, Work
+from avconflict.harness.model.jobs import Work
 
 from ..runner import describe, kept_with_family, loaded_family, model_thread
-from . import heads, lens, patching, steering
 from .subject import Subject
-
-PROBES: dict[str, Callable[[Subject, Probe], Any]] = {
-    "shape": heads.shape,
-    "lens": lens.run,
-    "means": heads.means,
-    "screen": heads.screen,
-    "ablations": heads.ablations,
-    "patching": patching.run,
-    "directions": steering.fit,
-    "sweep": steering.sweep,
-}
 
 
 def run(job: ProbeJob, placement: Placement) -> tuple[Any, Work]:
@@ -38,6 +27,6 @@ def _run(subject: Subject, job: ProbeJob, work: Work) -> Any | Failure:
     subject.work = work
     subject.use(job.checkpoint.variant, job.inputs)
     try:
-        return PROBES[job.probe.name](subject, job.probe)
+        return registry.load("probes", job.probe.name)(subject, job.probe)
     except Exception as error:
         return describe(error)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import torch
 
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.helpers import Decoding, in_this_process
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.jobs import Work
 
 from ..family import Family

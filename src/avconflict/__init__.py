@@ -1,1 +1,18 @@
-"""A pytest-style benchmark harness for audio-visual LLMs."""
+"""A pytest-style benchmark harness for audio-visual LLMs. Its names are imported on first use."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # `typing` takes longer to import than all the rest.
+if TYPE_CHECKING:
+    from avconflict.harness.api import *  # noqa: F403
+
+
+def __getattr__(name: str) -> object:
+    # A submodule that is not yet imported is looked for here first.
+    if name in ("__all__", "evaluate", "compare", "load") or name[0].isupper():
+        return getattr(import_module(".harness.api", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(import_module(".harness.api", __name__).__all__)

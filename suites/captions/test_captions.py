@@ -1,19 +1,19 @@
-"""Each test runs per model, data set, decoder and condition."""
+"""Each caption row is asked as it is worded, and scored against its references, overall and by condition."""
 
 import pytest
 
-from avconflict.harness.results.verdict import Change
+from avconflict import Check
 
-pytestmark = pytest.mark.av_kind("captions")
+pytestmark = pytest.mark.av_suite(task="captions", default_models=["mini", "mini-actc", "mini-tati", "mini-amd"])
 
 
 @pytest.mark.av_gate("cider", "meteor", "judge_score")
-def test_quality(av_change: Change) -> None:
-    """Against the reference captions. The judge's score is gated where --av-judge is given."""
+def test_quality(av_change: Check) -> None:
+    """None may fall. The judge's score is gated where --av-judge is given."""
     assert not av_change.regressed, str(av_change)
 
 
 @pytest.mark.av_gate("common_opening")
-def test_prior_dominance(av_change: Change) -> None:
-    """A model that writes from its prior opens more and more captions with one phrase."""
+def test_prior_dominance(av_change: Check) -> None:
+    """The share of captions that open with one phrase must not rise, as it does when a model writes from its prior."""
     assert not av_change.regressed, str(av_change)

@@ -6,7 +6,8 @@ from pathlib import Path
 from support.suite import DEMO_VIDEOS
 
 from avconflict.harness.compute.store import open_store
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.external import Serving
 from avconflict.harness.model.jobs import Answer, Work

@@ -7,10 +7,11 @@ from avconflict.harness.data.datasets import Dataset
 from avconflict.harness.data.formats.plain import questions_from
 from avconflict.harness.data.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK
 from avconflict.harness.data.rows import Row
-from avconflict.harness.evaluation import Need, build_run
+from avconflict.harness.evaluation import build_run
 from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.jobs import Answer
 from avconflict.harness.model.specs import ModelSpec
+from avconflict.harness.plugin.planning import Need
 from avconflict.harness.results.items import Item
 
 OTHER = {"Yes": "No", "No": "Yes"}

@@ -15,8 +15,8 @@ from support.made_up import write_json
 from support.tiny_mini import write_tiny_mini
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
-from avconflict.harness.data.prompting import Inputs
 from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.models.loading import load_family
 from avconflict.training.scenes.mp4 import encode_silent_video, write_with_sound

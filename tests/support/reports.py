@@ -5,10 +5,10 @@ import shutil
 from support.made_up import OTHER, dataset, question_rows, run
 from support.suite import DEMO_VIDEOS
 
-from avconflict.harness.data.prompting import Strictness
 from avconflict.harness.report import frames
 from avconflict.harness.report.outputs import Outputs
 from avconflict.harness.results.files import write_baseline
+from avconflict.harness.results.verdict import Strictness
 from avconflict.harness.stored import report_on
 
 AWKWARD = "=1+1 </script><script>document.title='ran'</script><img src=x> a|b 5% $x^$ \\ `` ``` *c* \x1b[2J\nnext 犬"

@@ -1,7 +1,8 @@
 """Runs a job in this process, by the path that a replica takes."""
 
 from avconflict.harness.compute.devices import Placement
-from avconflict.harness.data.prompting import Inputs, Prompt
+from avconflict.harness.data.prompting import Prompt
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.decoders import parse_decoder
 from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
 from avconflict.models.runner import RunningJob

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...base.errors import InputError
-from ...base.files import hash_file
-from ...model.checkpoints import Checkpoint
+from ...base.files import HoldsFiles, hash_file
 from ..devices import Placement
 from ..replicas import packed
 
@@ -25,14 +24,14 @@ class Parcel(pickle.Pickler):
         buffer = io.BytesIO()
         super().__init__(buffer)
         self.paths: set[Path] = set()
-        self._checkpoints: set[Checkpoint] = set()
+        self._holders: set[HoldsFiles] = set()
         self.dump(value)
         self.content = buffer.getvalue()
-        self.paths |= {path.absolute() for checkpoint in self._checkpoints for path in checkpoint.files}
+        self.paths |= {path.absolute() for holder in self._holders for path in holder.files}
 
     def reducer_override(self, value: object) -> Any:
-        if isinstance(value, Checkpoint):
-            self._checkpoints.add(value)
+        if isinstance(value, HoldsFiles):
+            self._holders.add(value)
         if isinstance(value, Path):
             self.paths.add(value.absolute())
             return Path, (str(value.absolute()),)

@@ -17,8 +17,7 @@ import psutil
 from distributed import Worker
 
 from ...base.errors import InputError
-from ...base.files import digest
-from ...model.checkpoints import PACKAGE_FOLDER
+from ...base.files import PACKAGE_FOLDER, digest
 from ..devices import Placement, core_count, gpu_id, library_versions, place_replicas
 from ..replicas import Replica, ReplicaDied, stop_replicas
 from .files import hash_here, run_and_stamp

@@ -12,7 +12,7 @@ from typing import Any
 from distributed import Client
 
 from ..devices import Placement
-from ..replicas import ReplicaDied, ReplicaLeft, Result, Task, unpack
+from ..replicas import ReplicaDied, ReplicaLeft, Returned, Sent, unpack
 from . import host
 from .files import Parcel, refuse_other_files
 from .host import Offer
@@ -22,9 +22,9 @@ RENEW_SECONDS = 2.0
 REPLY_SECONDS = 60.0
 
 
-def in_background(function: Callable[[], Result]) -> Future[Result]:
+def in_background(function: Callable[[], Returned]) -> Future[Returned]:
     """Unlike an executor's threads, this one does not hold up an exit."""
-    future: Future[Result] = Future()
+    future: Future[Returned] = Future()
 
     def run() -> None:
         with suppress(InvalidStateError):  # It was given up on.
@@ -132,5 +132,5 @@ class RemoteReplica:
     placement: Placement
     gpus: set[str]
 
-    def submit(self, function: Callable[[Task, Placement], Result], task: Task) -> Future[Result]:
+    def submit(self, function: Callable[[Sent, Placement], Returned], task: Sent) -> Future[Returned]:
         return self.worker.submit(self.index, self.placement, Parcel((function, task)))

@@ -26,7 +26,8 @@ def convert(rows: list[Row], path: Path) -> Layout:
         return ClipFiles(*(folder / name if name else None for name in names[video]))
 
     converted = [row.replacing(video_id=clip_id(row), task=row.optional(["sub_category", "task"])) for row in rows]
-    return Layout(converted, "cmm" if "sub_category" in rows[0].cells else None, locate, (".",))
+    name, suffix = ("cmm", SUFFIX) if "sub_category" in rows[0].cells else (None, None)
+    return Layout(converted, name, locate, (".",), suffix=suffix)
 
 
 def clip_id(row: Row) -> str:

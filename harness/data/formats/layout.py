@@ -37,6 +37,8 @@ class Layout:
     """Beside the file. The first that exists holds the clips."""
     has_open_answers: bool = False
     """Then a label other than Yes or No is no slip."""
+    suffix: str | None = None
+    """Its own way of asking for yes or no."""
 
 
 def padded_ids(folder: Path) -> dict[str, str]:

@@ -9,7 +9,7 @@ from ...base.errors import InputError
 from ...data.datasets import Dataset
 from ...data.formats import cmm
 from ...data.formats.plain import ID
-from ...data.prompting import QA_SUFFIX, YES_NO_SUFFIX, Prompting
+from ...data.prompting import Prompting
 from ...data.questions import Question
 from ...data.rows import Row
 from .clips import Clips, as_number
@@ -39,7 +39,7 @@ class Matcher:
         )
         self._by_two_files = dataset.has_separate_sound and not present.isdisjoint(SOUND)
         self._clips = Clips({q.video for q in dataset.questions}, {} if self._by_two_files else dataset.clip_names)
-        suffixes = prompting.suffix, YES_NO_SUFFIX, prompting.qa_suffix, QA_SUFFIX, cmm.SUFFIX
+        suffixes = prompting.suffix, Prompting.suffix, prompting.qa_suffix, Prompting.qa_suffix, cmm.SUFFIX
         self._wordings = Wordings((question.text for question in dataset.questions), suffixes)
         self.repeats: dict[Asked, list[Question]] = defaultdict(list)
         self._of_clip: dict[str, set[str]] = defaultdict(set)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...base.errors import InputError
+from ...compute.fill import Failure
 from ...data.columns import bare_file
 from ...data.datasets import Dataset
 from ...data.prompting import Prompting
 from ...data.questions import Question
 from ...data.rows import Row
-from ..jobs import Answer, Failure
+from ..jobs import Answer
 from .crashes import is_crash
 from .matching import Asked, Match, Matcher
 from .outputs import LABEL, ROLES, read_outputs

@@ -76,8 +76,8 @@ function draw() {
 }
 
 function card({ question, replies }) {
-  const { kind, dataset } = runs[replies[0].run];
-  const truth = aside(kind === "captions" ? "Reference: " : "Truth: ", element("b", {}, texts[question.truth]));
+  const { isGraded, dataset } = runs[replies[0].run];
+  const truth = aside(isGraded ? "Truth: " : "Reference: ", element("b", {}, texts[question.truth]));
   const condition = texts[question.condition];
   const about = element(
     "div", { className: "about" },

@@ -1,21 +1,20 @@
-"""Gets a judge's verdicts: from the store where it has them, and from its endpoint where it does not."""
+"""A language model's scores of answers: from the store where it has them, and from its endpoint where it does not."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
-from pkgutil import resolve_name
+from functools import partial
 
 from ...base.errors import InputError, first_few
 from ...base.files import digest
 from ...base.progress import progress_bar
-from ...compute.devices import Placement
+from ...compute.fill import Failure, fill
 from ...compute.pool import open_pool
 from ...compute.replicas import ReplicaDied
 from ...compute.store import Store
-from ...data.questions import Kind
+from ...model.door import run_in_models
 from ...model.external import External
-from ...model.jobs import Failure
 
-# Part of every verdict's key. Raise it with any change to the judge's instructions.
+# Part of every score's key. Raise it with any change to the judge's instructions.
 INSTRUCTIONS_VERSION = 1
 MAX_FAILURES = 20
 
@@ -24,7 +23,7 @@ Scores = dict[str, float]
 
 @dataclass(frozen=True)
 class Submission:
-    kind: Kind
+    kind: str
     question: str
     reference: str
     answer: str
@@ -34,30 +33,27 @@ def judge_provenance(judge: External) -> dict[str, str]:
     return {"judge": f"{judge.name}, instructions {INSTRUCTIONS_VERSION}"}
 
 
-def get_verdicts(judge: External, submissions: Iterable[Submission], store: Store) -> dict[Submission, Scores]:
+def judge_scores(judge: External, submissions: Iterable[Submission], store: Store) -> dict[Submission, Scores]:
     """All of them, or an error: a mean over those that the judge happened to score would be another metric."""
     keys = {own: "verdict:" + digest(INSTRUCTIONS_VERSION, judge.target, astuple(own)) for own in submissions}
-    verdicts = store.get(keys.values())
-    tasks = [(judge, own) for own, key in keys.items() if key not in verdicts]
-    failures = []
-    with open_pool("cpu", None) as pool, progress_bar("Judging", len(tasks)) as advance:
-        for (_, own), reply in pool.run(_judge_in_replica, tasks, lambda task: [task], judge.serving.requests_at_once):
-            if isinstance(reply, Failure | ReplicaDied):
-                failures.append(f"{own.answer[:60]!r}: {reply.cause if isinstance(reply, Failure) else reply}")
-                if len(failures) >= MAX_FAILURES:
-                    break
-            else:
-                verdicts[keys[own]] = reply
-                store.put({keys[own]: reply})
-            advance(1)
+    by_key, failures = {key: own for own, key in keys.items()}, []
+
+    def ask(missing: Sequence[str]) -> Iterator[dict[str, Scores]]:
+        tasks, run = [(judge, by_key[key]) for key in missing], partial(run_in_models, "external.judge:run")
+        with open_pool("cpu", None) as pool, progress_bar("Judging", len(tasks)) as advance:
+            for (_, own), reply in pool.run(run, tasks, lambda task: [task], judge.serving.requests_at_once):
+                if isinstance(reply, Failure | ReplicaDied):
+                    failures.append(f"{own.answer[:60]!r}: {reply.cause if isinstance(reply, Failure) else reply}")
+                    if len(failures) >= MAX_FAILURES:
+                        return
+                else:
+                    yield {keys[own]: reply}
+                advance(1)
+
+    scores, _ = fill(store, by_key, ask, lambda _: store.lock(digest(judge.target)))
     if failures:
         raise InputError(
-            f"the judge {judge.name} has no verdict on {len(keys) - len(verdicts):,} of {len(keys):,} answers. "
+            f"the judge {judge.name} has no verdict on {len(keys) - len(scores):,} of {len(keys):,} answers. "
             f"The answers and its other verdicts are stored.\n{first_few(failures)}"
         )
-    return {own: verdicts[key] for own, key in keys.items()}
-
-
-def _judge_in_replica(task: tuple[External, Submission], placement: Placement) -> Scores | Failure:
-    reply: Scores | Failure = resolve_name("avconflict.models.external.judge:verdict")(*task)
-    return reply
+    return {own: scores[key] for own, key in keys.items()}

@@ -1,15 +1,19 @@
 """Compares each decoder with greedy decoding of the same model, question by question."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ...data.questions import YES_NO
-from ...results.items import Item
-from ...results.result import Run
-from .metrics import Estimate, score_change
+from ...base.text import escaped
+from ...data.questions import ALL, CONDITIONS
+from ...results.display import COUNT, PERCENT, Table, Unit
+from ...results.items import Slice
+from ...results.result import GREEDY, Result
+from ...stats.estimates import Estimate
+from .metrics import METRICS, score_change
 
-COMPARED = ("accuracy", "d_prime", "criterion")
+COMPARED = {"accuracy": "accuracy", "d_prime": "d'", "criterion": "criterion"}
 
 
 @dataclass(frozen=True)
@@ -30,35 +34,93 @@ class DecoderEffect:
     dominance: dict[str, float]
     """Each modality's mean share of dominance at the first token. Empty where the decoder does not measure it."""
 
-
-def decoder_effects(runs: Sequence[Run]) -> Iterator[DecoderEffect]:
-    runs = [run for run in runs if run.kind == YES_NO]
-    greedy = {run.key[:2]: run for run in runs if run.decoder == "greedy"}
-    for run in runs:
-        plain = greedy.get(run.key[:2])
-        if plain and not run.decoder.startswith("greedy"):
-            yield from (_effect(run, name, plain.slices[name]) for name in run.slices if name in plain.slices)
+    @property
+    def label(self) -> str:
+        marks = self.decoder + ("" if self.hears else ", cannot hear")
+        return escaped(f"{self.model} ({marks})" + ("" if self.slice == ALL else f", {self.slice}"))
 
 
-def _effect(run: Run, name: str, before: Sequence[Item]) -> DecoderEffect:
-    after = [run.items[item.id] for item in before]
+def decoder_effects(results: Sequence[Result]) -> list[DecoderEffect]:
+    """For one data set. Stored results may come from different samples, which cannot be compared."""
+    greedy = {(result.model, result.perturb): result for result in results if result.decoder == GREEDY}
+    return [
+        _effect(result, part)
+        for result in results
+        if not result.decoder.startswith(GREEDY) and (plain := greedy.get((result.model, result.perturb)))
+        for parts in [[plain.slices[name] for name in result.slices if name in plain.slices]]
+        if all(item.id in result.items for part in parts for item in part.items)
+        for part in parts
+    ]
+
+
+def _effect(result: Result, plain: Slice) -> DecoderEffect:
+    before, after = plain.items, result.matching(plain).items
     tallies = [item.decoding or {} for item in after]
-    steps, gated, passes = (sum(tally[key] for tally in tallies) for key in ("steps", "gated", "passes"))
+    steps, gated, passes = (sum(tally.get(key, 0) for tally in tallies) for key in ("steps", "gated", "passes"))
     moves = [new.is_right - old.is_right for old, new in zip(before, after, strict=True)]
     return DecoderEffect(
-        model=run.model,
-        dataset=run.dataset,
-        decoder=run.decoder,
-        hears=run.provenance.get("hears", True),
-        slice=name,
-        changes=score_change(before, after, COMPARED),
+        model=result.model,
+        dataset=result.dataset,
+        decoder="+".join(filter(None, [result.decoder, result.perturb])),
+        hears=result.hears,
+        slice=plain.name,
+        changes=score_change(before, after, list(COMPARED)),
         fixed=moves.count(1),
         broken=moves.count(-1),
-        gated_share=round(gated / steps, 4),
+        gated_share=round(gated / (steps or 1), 4),
         passes_per_answer=round(passes / len(after), 4),
-        passes_per_token=round(passes / steps, 4),
+        passes_per_token=round(passes / (steps or 1), 4),
         dominance={
-            modality: round(fmean(tally["dominance"][modality] for tally in tallies), 4)
+            modality: round(fmean(tally["dominance"].get(modality, 0) for tally in tallies if "dominance" in tally), 4)
             for modality in tallies[0].get("dominance", {})
         },
     )
+
+
+def widest(effects: Sequence[DecoderEffect]) -> list[DecoderEffect]:
+    """Each run's first slice, which is `all` unless the run was narrowed."""
+    return list({(effect.model, effect.decoder): effect for effect in reversed(effects)}.values())[::-1]
+
+
+def in_words(changes: Mapping[str, Estimate]) -> str:
+    """Names every measure, since one whose interval holds zero may still have moved far."""
+    names = defaultdict(list)
+    for metric, name in COMPARED.items():
+        low, high = changes[metric].low, changes[metric].high
+        way = "unknown" if low is None or high is None else "fell" if high < 0 else "rose" if low > 0 else "unclear"
+        names[way].append(name)
+    if len(names["unclear"]) == len(COMPARED):
+        return "no clear change"
+    forms = {"fell": "{} fell", "rose": "{} rose", "unclear": "no clear change in {}", "unknown": "{} not measurable"}
+    listed = {way: " and ".join(own).replace(" and", ",", max(0, len(own) - 2)) for way, own in names.items() if own}
+    return "; ".join(form.format(listed[way]) for way, form in forms.items() if way in listed)
+
+
+def effects_table(effects: Sequence[DecoderEffect]) -> Table:
+    rows = [
+        [
+            effect.label,
+            accuracy,
+            COUNT.cell(effect.fixed).beside(COUNT.cell(effect.broken), ("Fixed", "broken")),
+            *others,
+            in_words(effect.changes),
+            PERCENT.cell(effect.gated_share, symbol=True),
+            Unit(decimals=1).cell(effect.passes_per_answer),
+        ]
+        for effect in widest(effects)
+        for accuracy, *others in [[METRICS[m].unit.interval(effect.changes[m], signed=True) for m in COMPARED]]
+    ]
+    headers = ["Decoder", "Accuracy", "Fixed / broken", "d'", "Criterion", "Verdict", "Gated", "Passes"]
+    title = "Changes from greedy (Gated is a share of steps; Passes are per answer)"
+    return Table("changes from greedy", title, headers, rows)
+
+
+def dominance_table(effects: Sequence[DecoderEffect]) -> Table:
+    """It is measured before any contrast, so one decoder per model tells it all."""
+    measured = {(e.model, e.slice): e.dominance for e in effects if e.dominance and e.slice in (ALL, *CONDITIONS)}
+    modalities, topic = ["language", "video", "audio"], "Dominance at the first token"
+    rows = [
+        [f"{model}, {name}", *(PERCENT.cell(own.get(m), symbol=True) for m in modalities)]
+        for (model, name), own in measured.items()
+    ]
+    return Table(topic, f"{topic}: shares of attention per token", ["Model and slice", *modalities], rows)

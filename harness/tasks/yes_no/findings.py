@@ -2,70 +2,71 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...base.text import escaped, percent, points, with_interval
+from ...base.text import escaped, percent
 from ...data.questions import ALL, CONDITIONS, MATCHING_TASK
+from ...results.display import PERCENT
 from ...results.gate import ALPHA
-from ...results.result import Run
-from ...results.verdict import Change, Comparison
-from ...stats.paired import Answers, PairedChange
-from .tables import label
+from ...results.result import Result
+from ...results.verdict import Check, Verdict
+from ...stats.estimates import Estimate
+from ...stats.paired import Paired
+from .metrics import METRICS
 
 SKEWED_FROM = 0.7
 BIAS_SHIFT_FROM = 0.02
 
 
-def findings(runs: Sequence[Run]) -> Iterator[str]:
-    """For the runs of one data set."""
-    if runs and (left_out := runs[0].provenance.get("open_questions")):
+def findings(results: Sequence[Result]) -> Iterator[str]:
+    """For the results of one data set."""
+    if left_out := results[0].provenance.get("open_questions"):
         yield f"{left_out:,} rows have a label other than Yes or No, as captions do, and are in no Yes/No figure."
-    yield from _skew(runs)
-    for run in runs:
-        yield from (f"{label(run)}: {escaped(note)}." for note in [*_chance(run), *_form(run), *run.notes])
-    for run in runs[1:]:
-        yield from _bias_between(runs[0], run)
+    yield from _skew(results)
+    for result in results:
+        yield from (f"{result.label}: {escaped(note)}." for note in [*_chance(result), *_form(result), *result.notes])
+    for result in results[1:]:
+        yield from _bias_between(results[0], result)
 
 
-def bias_against_baseline(comparison: Comparison) -> Iterator[str]:
+def bias_against_baseline(verdict: Verdict) -> Iterator[str]:
     """For the widest slice in which it happened."""
-    for shift in comparison.regressions:
-        accuracy = comparison.change(shift.slice, "accuracy")
-        if shift.metric == "yes_rate" and shift.p <= ALPHA and accuracy.low <= 0 <= accuracy.high:
-            yield f"On {escaped(shift.slice)}, " + _bias_moved(shift, accuracy, accuracy.low, accuracy.high)
-            return
+    for shift in verdict.regressions:
+        accuracy = verdict.check(shift.slice, "accuracy")
+        if shift.metric == "yes_rate" and accuracy and (shift.p or 0) <= ALPHA:
+            low, high = accuracy.low or 0, accuracy.high or 0
+            if low <= 0 <= high:
+                yield f"On {escaped(shift.slice)}, " + _bias_moved(shift, accuracy, low, high)
+                return
 
 
-def _skew(runs: Sequence[Run]) -> Iterator[str]:
-    counts = {name: counts for run in runs for name, counts in run.counts.items()}
-    skewed = []
-    for name, count in counts.items():
-        share_yes = count["truth_yes"] / count["n"]
+def _skew(results: Sequence[Result]) -> Iterator[str]:
+    shares = {name: c["truth_yes"] / c["n"] for result in results for name, c in result.counts.items()}
+    skewed = [
+        f"{escaped(name)} is {percent(max(share, 1 - share))} {'Yes' if share > 0.5 else 'No'}"
+        for name, share in shares.items()
         # The matching label is what defines a condition, so its two halves have one label by construction.
-        if max(share_yes, 1 - share_yes) >= SKEWED_FROM and not name.startswith(f"{MATCHING_TASK}/"):
-            skewed.append(
-                f"{escaped(name)} is {percent(max(share_yes, 1 - share_yes))} {'Yes' if share_yes > 0.5 else 'No'}"
-            )
+        if max(share, 1 - share) >= SKEWED_FROM and not name.startswith(f"{MATCHING_TASK}/")
+    ]
     if skewed:
         yield f"Labels are skewed, so a bias alone can score well or badly: {'; '.join(skewed)}."
 
 
-def _chance(run: Run) -> Iterator[str]:
-    tasks = sorted({item.task for item in run.items.values()})
-    whole = [ALL, *tasks] if ALL in run.metrics else list(run.metrics)
+def _chance(result: Result) -> Iterator[str]:
+    tasks = sorted({item.task for item in result.items.values()})
     unclear: list[str] = []
     below: list[str] = []
-    for name in whole:
-        balanced = run.metrics.get(name, {}).get("balanced_accuracy")
+    for name in [ALL, *tasks] if ALL in result.metrics else result.metrics:
+        balanced = result.metrics.get(name, {}).get("balanced_accuracy")
         if balanced and balanced.low is not None and balanced.high is not None and balanced.low <= 0.5:
             where = {ALL: "overall"}.get(name, f"under {name}" if name in CONDITIONS else f"on {name}")
-            (unclear if balanced.high >= 0.5 else below).append(f"{where} ({with_interval(balanced)})")
+            (unclear if balanced.high >= 0.5 else below).append(f"{where} ({PERCENT.interval(balanced)})")
     if unclear:
         yield f"balanced accuracy is not clearly different from chance {', '.join(unclear)}"
     if below:
         yield f"balanced accuracy is below chance {', '.join(below)}"
 
 
-def _form(run: Run) -> Iterator[str]:
-    answered = [item for item in run.items.values() if item.answer is not None]
+def _form(result: Result) -> Iterator[str]:
+    answered = [item for item in result.items.values() if item.answer is not None and not item.error]
     if unparsed := [item for item in answered if item.reading is None]:
         cut = sum(item.truncated for item in unparsed)
         yield f"{len(unparsed):,} of {len(answered):,} answers do not begin with yes or no, and count as wrong" + (
@@ -73,17 +74,15 @@ def _form(run: Run) -> Iterator[str]:
         )
 
 
-def _bias_between(first: Run, run: Run) -> Iterator[str]:
-    if ALL not in first.metrics or ALL not in run.metrics or list(first.items) != list(run.items):
-        return
-    sides = Answers(first.slices[ALL]), Answers(run.slices[ALL])
-    bias, accuracy = PairedChange("yes_rate", *sides), PairedChange("accuracy", *sides)
-    if bias.p_moved <= ALPHA < accuracy.p_moved and abs(bias.change) >= BIAS_SHIFT_FROM:
-        yield f"From {label(first)} to {label(run)}, " + _bias_moved(bias, accuracy, *accuracy.interval())
+def _bias_between(first: Result, other: Result) -> Iterator[str]:
+    if ALL in first.metrics and ALL in other.metrics and list(first.items) == list(other.items):
+        bias, accuracy = (METRICS[m].pair(first.slices[ALL], other.slices[ALL]) for m in ("yes_rate", "accuracy"))
+        if bias.p_moved <= ALPHA < accuracy.p_moved and abs(bias.change) >= BIAS_SHIFT_FROM:
+            yield f"From {first.label} to {other.label}, " + _bias_moved(bias, accuracy, *accuracy.interval())
 
 
-def _bias_moved(bias: Change | PairedChange, accuracy: Change | PairedChange, low: float, high: float) -> str:
-    change = f"{points(accuracy.change)} [{points(low)}, {points(high)}]"
+def _bias_moved(bias: Check | Paired, accuracy: Check | Paired, low: float, high: float) -> str:
+    change = PERCENT.interval(Estimate(accuracy.change, low, high, accuracy.n), signed=True, outward=False)
     return (
         f"bias moved, with no clear change in accuracy: the Yes-rate went from {percent(bias.old)} to "
         f"{percent(bias.new)}, and accuracy from {percent(accuracy.old)} to {percent(accuracy.new)}, {change} points."

@@ -1,67 +1,142 @@
-"""The metrics of Yes/No questions. Each is written once, and gives both the value and its resamples."""
+"""Each metric is one formula on counts, which gives its value, its resamples and what the gate compares."""
 
 import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
-from ...results.items import Item
-from ...stats.resampling import half_clips, interval, resample
-from .tally import Confusion, Floats, tally
+from ...data.questions import ALL, Question
+from ...data.reading import NO, YES
+from ...results.display import NUMBER
+from ...results.gate import ALPHA, Gate
+from ...results.items import Item, Slice
+from ...results.metric import Metric
+from ...stats.estimates import UNDEFINED, Estimate, Observed, Resampled
+from ...stats.paired import Paired
+from ...stats.resampling import Floats, resample
+from .tally import EACH_CELL, Confusion, cells_of, tally
 
-DECIMALS = 6
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A value with its 95% interval, over `n` questions. All three are None where it is undefined."""
-
-    value: float | None
-    low: float | None
-    high: float | None
-    n: int
-
-
-class Observed:
-    """Shares as counted."""
-
-    def __call__(self, hits: Floats, total: Floats) -> Floats:
-        with np.errstate(invalid="ignore"):
-            return hits / total
-
-    def z(self, hits: Floats, total: Floats) -> Floats:
-        # A rate of 0 or 1 moves half an answer inward, as is usual, to keep d' finite.
-        return _probit(np.clip(hits, 0.5, total - 0.5) / total) if total else np.array(np.nan)
-
-
-class Resampled(Observed):
-    """Shares with half a clip added to either side, so that a perfect score still has an interval."""
-
-    def __init__(self, clips: float) -> None:
-        self._clips = clips
-        self._draws = 0
-
-    def __call__(self, hits: Floats, total: Floats) -> Floats:
-        extra_hits, extra_misses = half_clips(self._draws) * max(1, total.mean() / self._clips)
-        self._draws += 1
-        return (hits + extra_hits) / (total + extra_hits + extra_misses)
-
-    def z(self, hits: Floats, total: Floats) -> Floats:
-        return _probit(self(hits, total).clip(1e-12, 1 - 1e-12))
-
-
-_probit = np.vectorize(NormalDist().inv_cdf, otypes=[float])
-
+Count = Callable[[Confusion], Floats]
 Formula = Callable[[Confusion, Observed], tuple[Floats, Floats]]
 """From counts and a way to take shares, to a value and the number of questions behind it."""
+BOTH = (YES, NO)
+# Near chance, one point of balanced accuracy is 0.05 of d'.
+SIGNAL_TOLERANCE = 0.05
 
 
-def _share_of(hits: Callable[[Confusion], Floats], total: Callable[[Confusion], Floats]) -> Formula:
-    return lambda counts, share: (share(hits(counts), total(counts)), total(counts))
+class Counted(Metric):
+    def __init__(self, heading: str, formula: Formula, labels: Sequence[str] = (), **traits: Any) -> None:
+        """`labels` are the ground truths that a slice must have to be gated."""
+        super().__init__(heading, **traits)
+        self.formula, self._labels = formula, set(labels)
+
+    def estimate(self, part: Slice) -> Estimate:
+        return _estimate(self.formula, *part.derived(_totals))
+
+    def applies(self, slice_name: str, questions: Sequence[Question]) -> bool:
+        return all(any(question.label == label for question in questions) for label in self._labels)
+
+    def pair(self, old: Slice, new: Slice) -> Paired:
+        """Each answer counts by how far one more of its kind would move the metric, where the two runs are pooled."""
+        sides = [tally(part).sum(0) for part in (old, new)]
+        pooled, nudges = sides[0] + sides[1], EACH_CELL.cells / 1000
+        slopes = np.array([self._of(pooled + nudge) - self._of(pooled - nudge) for nudge in nudges]) * 500
+        worth = (np.nan_to_num(slopes) * pooled.sum()).reshape(len(BOTH), -1)
+        worth = (worth - worth.min(1, keepdims=True)).round(6).ravel()  # The worst answer to a question is worth 0.
+        before, after = (None if math.isnan(value) else value for value in map(self._of, sides))
+        paired = Paired(worth[old.derived(cells_of)], worth[new.derived(cells_of)], np.ones(len(new.items)), new.clips)
+        return paired.of_exactly(before, after)
+
+    def _of(self, cells: Floats) -> float:
+        return float(self.formula(Confusion(cells), Observed())[0])
+
+
+class Share(Counted):
+    def __init__(self, heading: str, hits: Count, total: Count, labels: Sequence[str] = (), **traits: Any) -> None:
+        super().__init__(heading, lambda c, share: (share(hits(c), total(c)), total(c)), labels, **traits)
+        self._is_hit, self._is_counted = hits(EACH_CELL), total(EACH_CELL)
+
+    def pair(self, old: Slice, new: Slice) -> Paired:
+        """Over the questions that count on both sides, so that the denominator is the same."""
+        before, after = old.derived(cells_of), new.derived(cells_of)
+        weights = self._is_counted[before] * self._is_counted[after]
+        return Paired(self._is_hit[before], self._is_hit[after], weights, new.clips)
+
+
+class Precision(Share):
+    """Its denominator is what moves, so it cannot be held fixed."""
+
+    pair = Counted.pair
+
+
+class YesRate(Share):
+    def is_excused(self, gate: Gate, slice_name: str) -> bool:
+        """A shift that only fixes answers, or comes with a significant gain in balanced accuracy."""
+        _, new = gate.sides[slice_name]
+        if EACH_CELL.right[new.derived(cells_of)][gate.cells[slice_name, "yes_rate"].moves != 0].all():
+            return True
+        here = gate.cells[slice_name, "balanced_accuracy"]
+        # A slice with few of one label cannot show a gain by itself, so the whole run may show it.
+        overall = gate.cells.get((ALL, "balanced_accuracy"), here)
+        return here.change > 0 and min(here.p_rose, overall.p_rose) <= ALPHA / 2
+
+
+class Balanced(Counted):
+    def pair(self, old: Slice, new: Slice) -> Paired:
+        before, after = old.derived(cells_of), new.derived(cells_of)
+        is_yes = EACH_CELL.truth_yes[after]
+        weights = 0.5 / np.where(is_yes, is_yes.mean(), 1 - is_yes.mean())
+        return Paired(EACH_CELL.right[before], EACH_CELL.right[after], weights, new.clips)
+
+
+class Gap(Metric):
+    """Agreement minus conflict within each cell that has both, weighted by the harmonic mean of its two sizes."""
+
+    def __init__(self, heading: str, cell_of: Callable[[Question], tuple[str, ...]]) -> None:
+        super().__init__(heading, bad="up")
+        self._cell_of = cell_of
+
+    def _groups(self, questions: Sequence[Question]) -> dict[tuple[object, str], tuple[float, int]]:
+        """The weight and size of each cell's agreeing half, and then of its conflicting half."""
+        sizes = Counter[tuple[Any, str]]((self._cell_of(question), question.condition) for question in questions)
+        cells = sorted(cell for cell, condition in sizes if condition == "conflict" and (cell, "agreement") in sizes)
+        return {
+            (cell, side): (2 / (1 / sizes[cell, "agreement"] + 1 / sizes[cell, "conflict"]), sizes[cell, side])
+            for cell, side in itertools.product(cells, ("agreement", "conflict"))
+        }
+
+    def applies(self, slice_name: str, questions: Sequence[Question]) -> bool:
+        return slice_name == ALL and bool(self._groups(questions))
+
+    def estimate(self, part: Slice) -> Estimate | None:
+        if part.name != ALL or not (groups := self._groups(part.items)):
+            return UNDEFINED if part.name == ALL else None
+        numbers = {group: number for number, group in enumerate(groups)}
+        used = [item for item in part.items if (self._cell_of(item), item.condition) in groups]
+        weights = [weight for weight, _ in groups.values()][::2]
+
+        def formula(c: Confusion, share: Observed) -> tuple[Floats, Floats]:
+            right, total = c.right, c.total
+            accuracies = np.array([share(right[..., group], total[..., group]) for group in numbers.values()])
+            return np.average(accuracies[::2] - accuracies[1::2], axis=0, weights=weights), total.sum(-1)
+
+        per_clip = tally(Slice(ALL, used), [numbers[self._cell_of(item), item.condition] for item in used])
+        return _estimate(formula, *_with_resamples(per_clip))
+
+    def pair(self, old: Slice, new: Slice) -> Paired:
+        groups = self._groups(new.items)
+        scale = 2 * len(new.items) / (sum(weight for weight, _ in groups.values()) or 1)
+
+        def widens(item: Item) -> float:
+            weight, size = groups.get((self._cell_of(item), item.condition), (0, 1))
+            return scale * weight / size * (item.is_right == (item.condition == "agreement"))
+
+        before, after = (np.array(list(map(widens, part.items))) for part in (old, new))
+        paired = Paired(before, after, np.ones(len(after)), new.clips)
+        return paired.of_exactly(*(float(side.mean()) - 1 if groups else None for side in (before, after)))
 
 
 def _balanced_accuracy(c: Confusion, share: Observed) -> tuple[Floats, Floats]:
@@ -73,109 +148,69 @@ def _f1(c: Confusion, share: Observed) -> tuple[Floats, Floats]:
     return 2 * overlap / (1 + overlap), c.total
 
 
-def _signal_detection(hit_weight: float, false_alarm_weight: float) -> Formula:
+def _signal_detection(heading: str, hit_weight: float, false_alarm_weight: float, bad: str) -> Counted:
     def formula(c: Confusion, share: Observed) -> tuple[Floats, Floats]:
         hits = share.z(c.true_yes, c.true_yes + c.false_no)
         false_alarms = share.z(c.false_yes, c.false_yes + c.true_no)
         return hit_weight * hits + false_alarm_weight * false_alarms, c.parsed
 
-    return formula
+    return Counted(heading, formula, BOTH, bad=bad, unit=NUMBER, tolerance=SIGNAL_TOLERANCE)
 
 
-METRICS: dict[str, Formula] = {
-    "accuracy": _share_of(lambda c: c.right, lambda c: c.total),
-    "accuracy_gt_yes": _share_of(lambda c: c.true_yes, lambda c: c.truth_yes),
-    "accuracy_gt_no": _share_of(lambda c: c.true_no, lambda c: c.truth_no),
-    "balanced_accuracy": _balanced_accuracy,
-    "instruction_following": _share_of(lambda c: c.exact.total, lambda c: c.total),
-    "parse_rate": _share_of(lambda c: c.parsed, lambda c: c.total),
-    "exact_accuracy": _share_of(lambda c: c.exact.right, lambda c: c.exact.total),
-    "exact_accuracy_gt_yes": _share_of(lambda c: c.exact.true_yes, lambda c: c.exact.truth_yes),
-    "exact_accuracy_gt_no": _share_of(lambda c: c.exact.true_no, lambda c: c.exact.truth_no),
-    "yes_rate": _share_of(lambda c: c.said_yes, lambda c: c.parsed),
-    "precision": _share_of(lambda c: c.true_yes, lambda c: c.said_yes),
-    "recall": _share_of(lambda c: c.true_yes, lambda c: c.truth_yes),
-    "f1": _f1,
-    "d_prime": _signal_detection(1, -1),
-    "criterion": _signal_detection(-0.5, -0.5),
+METRICS: dict[str, Metric] = {
+    "accuracy": Share("Accuracy", lambda c: c.right, lambda c: c.total),
+    "accuracy_gt_yes": Share("GT=Yes", lambda c: c.true_yes, lambda c: c.truth_yes, [YES]),
+    "accuracy_gt_no": Share("GT=No", lambda c: c.true_no, lambda c: c.truth_no, [NO]),
+    "balanced_accuracy": Balanced("Balanced accuracy", _balanced_accuracy, BOTH),
+    "instruction_following": Share("Exact", lambda c: c.exact.total, lambda c: c.total),
+    "parse_rate": Share("Parsed", lambda c: c.parsed, lambda c: c.total),
+    "exact_accuracy": Share("Exact accuracy", lambda c: c.exact.right, lambda c: c.exact.total),
+    "exact_accuracy_gt_yes": Share("Exact, GT=Yes", lambda c: c.exact.true_yes, lambda c: c.exact.truth_yes, [YES]),
+    "exact_accuracy_gt_no": Share("Exact, GT=No", lambda c: c.exact.true_no, lambda c: c.exact.truth_no, [NO]),
+    "yes_rate": YesRate("Yes-rate", lambda c: c.said_yes, lambda c: c.parsed, BOTH, bad="either"),
+    "precision": Precision("Precision", lambda c: c.true_yes, lambda c: c.said_yes, BOTH),
+    "recall": Share("Recall", lambda c: c.true_yes, lambda c: c.truth_yes, [YES]),
+    "f1": Counted("F1", _f1, [YES]),
+    "d_prime": _signal_detection("d'", 1, -1, "down"),
+    "criterion": _signal_detection("Criterion", -0.5, -0.5, "either"),
+    "conflict_gap": Gap("Gap", lambda question: ()),
+    "matched_conflict_gap": Gap("Matched gap", lambda question: (question.task, question.label)),
 }
-UNDEFINED = Estimate(None, None, None, 0)
-
-
-def score(items: Sequence[Item]) -> dict[str, Estimate]:
-    return _estimates(METRICS, tally(items))
 
 
 def score_change(before: Sequence[Item], after: Sequence[Item], names: Sequence[str]) -> dict[str, Estimate]:
-    """Each metric after minus before, on the same questions, with both sides resampled together."""
+    """Each counted metric after minus before, on the same questions, with both sides resampled together."""
 
-    def change(formula: Formula) -> Formula:
+    def change(metric: Any) -> Formula:
         def difference(c: Confusion, share: Observed) -> tuple[Floats, Floats]:
-            (old, _), (new, n) = (formula(Confusion(c.cells[..., side, :, :, :]), share) for side in (0, 1))
+            (old, _), (new, n) = (metric.formula(Confusion(c.cells[..., side, :, :, :]), share) for side in (0, 1))
             return new - old, n
 
         return difference
 
-    sides = tally([*before, *after], [0] * len(before) + [1] * len(after))
-    return _estimates({name: change(METRICS[name]) for name in names}, sides, flips=True)
+    *totals, _ = _with_resamples(tally(Slice(ALL, [*before, *after]), [0] * len(before) + [1] * len(after)))
+    # Answers flip one at a time, so the prior is half an answer on each side, not half a clip.
+    return {name: _estimate(change(METRICS[name]), totals[0], totals[1], math.inf) for name in names}
 
 
-def count(items: Sequence[Item]) -> dict[str, int]:
-    per_clip = tally(items)
-    c = Confusion(per_clip.sum(0))
-    counts: dict[str, Floats | int] = {
-        "n": c.total,
-        "clips": len(per_clip),
-        "truth_yes": c.truth_yes,
-        "true_yes": c.true_yes,
-        "false_no": c.false_no,
-        "true_no": c.true_no,
-        "false_yes": c.false_yes,
-        "unparsed": c.total - c.parsed,
-        "exact_yes": c.exact.said_yes,
-        "exact_no": c.exact.total - c.exact.said_yes,
-    }
-    return {name: int(value) for name, value in counts.items()}
+def count(part: Slice) -> dict[str, int]:
+    c, _, clips = part.derived(_totals)
+    counts: dict[str, Any] = {"n": c.total, "clips": clips}
+    counts |= {name: getattr(c, name) for name in ("truth_yes", "true_yes", "false_no", "true_no", "false_yes")}
+    counts |= {"unparsed": c.total - c.parsed, "exact_yes": c.exact.said_yes}
+    return {name: int(value) for name, value in (counts | {"exact_no": c.exact.total - c.exact.said_yes}).items()}
 
 
-def score_gaps(items: Sequence[Item]) -> dict[str, Estimate]:
-    return {
-        "conflict_gap": _gap(items, lambda item: ()),
-        "matched_conflict_gap": _gap(items, lambda item: (item.task, item.label)),
-    }
+def _totals(part: Slice) -> tuple[Confusion, Confusion, int]:
+    return _with_resamples(tally(part))
 
 
-def _gap(items: Sequence[Item], cell_of: Callable[[Item], tuple[str, ...]]) -> Estimate:
-    """Agreement minus conflict within each cell that has both, weighted by the harmonic mean of its two sizes."""
-    sizes = Counter((cell_of(item), item.condition) for item in items)
-    cells = sorted(cell for cell, condition in sizes if condition == "conflict" and (cell, "agreement") in sizes)
-    if not cells:
-        return UNDEFINED
-    groups = {group: index for index, group in enumerate(itertools.product(cells, ("agreement", "conflict")))}
-    used = [item for item in items if (cell_of(item), item.condition) in groups]
-    weights = [2 / (1 / sizes[cell, "agreement"] + 1 / sizes[cell, "conflict"]) for cell in cells]
-
-    def formula(c: Confusion, share: Observed) -> tuple[Floats, Floats]:
-        right, total = c.right, c.total
-        accuracies = np.array([share(right[..., group], total[..., group]) for group in groups.values()])
-        return np.average(accuracies[::2] - accuracies[1::2], axis=0, weights=weights), total.sum(-1)
-
-    return _estimates({"": formula}, tally(used, [groups[cell_of(item), item.condition] for item in used]))[""]
+def _with_resamples(per_clip: Floats) -> tuple[Confusion, Confusion, int]:
+    return Confusion(per_clip.sum(0)), Confusion(resample(per_clip)), len(per_clip)
 
 
-def _estimates(formulas: dict[str, Formula], per_clip: Floats, *, flips: bool = False) -> dict[str, Estimate]:
-    """Answers flip one at a time, so for `flips` the prior is half an answer on each side, not half a clip."""
-    observed, resampled = Confusion(per_clip.sum(0)), Confusion(resample(per_clip))
-    estimates = {}
-    for name, formula in formulas.items():
-        value, n = map(float, formula(observed, Observed()))
-        if np.isnan(value):
-            estimates[name] = Estimate(None, None, None, int(n))
-        else:
-            low, high = interval(value, formula(resampled, Resampled(math.inf if flips else len(per_clip)))[0])
-            estimates[name] = Estimate(_tidy(value), _tidy(low), _tidy(high), int(n))
-    return estimates
-
-
-def _tidy(value: float) -> float:
-    return round(value, DECIMALS) + 0.0  # no "-0.0"
+def _estimate(formula: Formula, observed: Confusion, resampled: Confusion, clips: float) -> Estimate:
+    value, n = map(float, formula(observed, Observed()))
+    if math.isnan(value):
+        return Estimate(None, None, None, int(n))
+    return Estimate.of(value, formula(resampled, Resampled(clips))[0], n)

@@ -8,24 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...data.reading import NO, YES
-from ...results.items import Item
+from ...results.items import Slice
+from ...stats.resampling import Floats
 
-Floats = NDArray[np.float64]
 READINGS = (YES, NO, None)
 CELLS = (2, len(READINGS), 2)
 """Ground truth (Yes, No), reading (Yes, No, unparsed), form (loose, exact)."""
 
 
-def clip_numbers(items: Sequence[Item]) -> NDArray[np.intp]:
-    return np.unique([item.video for item in items], return_inverse=True)[1]
+def cells_of(part: Slice) -> NDArray[np.intp]:
+    """Each item's place among the flattened CELLS."""
+    places = [(item.label == NO, READINGS.index(item.reading), item.is_exact) for item in part.items]
+    return np.ravel_multi_index(tuple(np.array(places, np.intp).T), CELLS)
 
 
-def tally(items: Sequence[Item], groups: Sequence[int] | None = None) -> Floats:
+def tally(part: Slice, groups: Sequence[int] | None = None) -> Floats:
     """[clips, *CELLS], or [clips, groups, *CELLS] given each item's group."""
-    cells = np.array([(item.label == NO, READINGS.index(item.reading), item.is_exact) for item in items], dtype=np.intp)
-    leading = [clip_numbers(items)] + ([] if groups is None else [np.asarray(groups)])
+    leading = [part.clips] + ([] if groups is None else [np.asarray(groups)])
     counts = np.zeros((*(index.max() + 1 for index in leading), *CELLS))
-    np.add.at(counts, (*leading, *cells.T), 1)
+    np.add.at(counts, (*leading, *np.unravel_index(part.derived(cells_of), CELLS)), 1)
     return counts
 
 
@@ -82,3 +83,7 @@ class Confusion:
     @property
     def parsed(self) -> Floats:
         return self.said_yes + self.true_no + self.false_no
+
+
+EACH_CELL = Confusion(np.eye(int(np.prod(CELLS))).reshape(-1, *CELLS))
+"""One answer of each kind, so that any count of it says which kinds are counted."""

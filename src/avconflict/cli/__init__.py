@@ -9,8 +9,7 @@ from avconflict.harness.base.errors import InputError
 from .ask import ask
 from .cache import cache
 from .data import data
-from .diff import diff
-from .report import report
+from .results import diff, report
 from .train import train
 
 BAD_INPUT = 2

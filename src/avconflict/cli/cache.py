@@ -5,12 +5,14 @@ from typing import Annotated
 import typer
 
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.options import Options
 
-from .shared_options import Cache
+from .shared_options import with_options
 
 
+@with_options("cache")
 def cache(
-    cache: Cache = None,
+    options: Options,
     prune: Annotated[bool, typer.Option("--prune", help="Remove what the options below select")] = False,
     older_than: Annotated[float | None, typer.Option(metavar="DAYS", help="What has not been used for so long")] = None,
     max_size: Annotated[
@@ -32,9 +34,9 @@ def cache(
         raise InputError("these options select what to remove; add --prune to remove it")
     if prune and is_narrowed == everything:
         raise InputError("--prune takes either --all, or any of --older-than, --max-size and --kind")
-    folder = cache_folder(cache)
+    folder = cache_folder(options.cache)
     try:
-        if cache and not folder.is_dir():
+        if options.cache and not folder.is_dir():
             raise InputError(f"{folder}: no such folder")
         if prune:
             pruning = Pruning(kind or KINDS, older_than, None if max_size is None else parse_size(max_size))

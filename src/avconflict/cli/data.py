@@ -9,8 +9,9 @@ import typer
 from typer import Argument, Option
 
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.options import Options
 
-from .shared_options import Videos
+from .shared_options import with_options
 
 FAULTS_FOUND = 1
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -57,9 +58,10 @@ def _embed(model: str, texts: Sequence[str]) -> Any:
 
 
 @data.command()
+@with_options("videos")
 def check(
+    options: Options,
     files: Annotated[list[str], Argument(metavar="FILE...", help="Question files. Each two are compared for overlap")],
-    videos: Videos = None,
     media: Annotated[bool, Option(help="Decode every clip")] = True,
     as_json: Annotated[bool, Option("--json", help="Print every finding as JSON")] = False,
 ) -> None:
@@ -68,7 +70,7 @@ def check(
     from avconflict.harness.datatools import check_report
     from avconflict.harness.datatools.check import check as run
 
-    findings = run([load_dataset(file, videos=videos) for file in files], media=media)
+    findings = run([load_dataset(file, videos=options.videos) for file in files], media=media)
     print(check_report.as_json(findings) if as_json else check_report.as_text(findings))
     if findings.faults:
         raise typer.Exit(FAULTS_FOUND)

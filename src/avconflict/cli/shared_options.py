@@ -1,34 +1,38 @@
-"""Options that commands share with the pytest plugin, whose help texts they use."""
+"""Gives a command some of the options that the pytest plugin has."""
 
-from pathlib import Path
-from typing import Annotated, Any
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import typer
 
-from avconflict.harness.base.options import SWITCHES, VALUES
+from avconflict.harness.base.options import DECLARED, read_options
+
+Command = Callable[..., None]
 
 
-def _value(name: str) -> Any:
-    metavar, text = VALUES[name]
-    return typer.Option(f"--{name}", metavar=metavar, help=text, show_default=False)
+def with_options(*names: str, **help_texts: str) -> Callable[[Command], Command]:
+    """The command's first parameter gets them as Options. `help_texts` are for those that mean something else there."""
 
+    def parameter(name: str) -> inspect.Parameter:
+        option = DECLARED[name]
+        metavar, text = option.metadata["metavar"], help_texts.get(name, option.metadata["help"])
+        flag = typer.Option(None, f"--{name}".replace("_", "-"), metavar=metavar or None, help=text, show_default=False)
+        kind = list[str] if option.default == () else str if metavar else bool
+        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=flag, annotation=kind | None)
 
-def _switch(name: str) -> Any:
-    return typer.Option(f"--{name}", help=SWITCHES[name])
+    def decorate(command: Command) -> Command:
+        shared = [*names, *help_texts]
 
+        @wraps(command)
+        def run(**given: Any) -> None:
+            command(read_options({name: given.pop(name) for name in shared}, "--"), **given)
 
-Videos = Annotated[Path | None, _value("videos")]
-Cache = Annotated[Path | None, _value("cache")]
-Devices = Annotated[str | None, _value("devices")]
-Cluster = Annotated[str | None, _value("cluster")]
-Dtype = Annotated[str | None, _value("dtype")]
-SystemPrompt = Annotated[str | None, _value("system-prompt")]
-Frames = Annotated[int | None, _value("frames")]
-Reader = Annotated[str, _value("reader")]
-Revision = Annotated[str | None, _value("revision")]
-Timeout = Annotated[float | None, _value("timeout")]
-Concurrency = Annotated[int | None, _value("concurrency")]
-Tolerance = Annotated[float, _value("tolerance")]
-Exact = Annotated[bool, _switch("exact")]
-Mute = Annotated[bool, _switch("mute")]
-Blank = Annotated[bool, _switch("blank")]
+        _, *own = inspect.signature(command).parameters.values()
+        parameters = [*own, *map(parameter, shared)]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {one.name: one.annotation for one in parameters}
+        return run
+
+    return decorate

@@ -5,15 +5,18 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from .shared_options import Cache, Dtype, Videos
+from avconflict.harness.base.options import Options
+
+from .shared_options import with_options
 
 
+@with_options("videos", "cache", "dtype")
 def train(
+    options: Options,
     stage: Annotated[Literal["actc", "tati", "amd"], typer.Argument()],
     data: Annotated[Path, Option(metavar="FILE", help="AVHBench's rows, or `video` with `conversations`")],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder, or that of an unfinished run to resume")],
     model: Annotated[str, Option(metavar="SPEC", help="A base model, or the previous stage's folder")] = "mini",
-    videos: Videos = None,
     sources: Annotated[Path | None, Option(metavar="FILE", help="Each clip's picture and sound class")] = None,
     swap_rate: Annotated[float | None, Option(help="Re-pair sounds, so that this share of samples conflict")] = None,
     recipe: Annotated[str | None, Option(metavar="FILE", help="Settings as TOML, or `paper`")] = None,
@@ -33,8 +36,6 @@ def train(
     gradient_checkpointing: bool | None = None,
     save_every: Annotated[int | None, Option(help="Steps between validations and saved states")] = None,
     seed: int | None = None,
-    cache: Cache = None,
-    dtype: Dtype = None,
 ) -> None:
     """Train one of the paper's stages as a LoRA variant, which --av-model DIR then loads."""
     arguments = dict(locals())
@@ -44,7 +45,9 @@ def train(
     from avconflict.training.stages import train as run
 
     settings = {name: value for name, value in arguments.items() if name in Recipe.model_fields}
-    record = run(Stage(stage, data, out, model, videos, sources, recipe, settings, cache, dtype))
+    record = run(
+        Stage(stage, data, out, model, options.videos, sources, recipe, settings, options.cache, options.dtype)
+    )
     if os.environ.get("RANK", "0") == "0":
         for name, value in record.validation.items():
             print(f"validation {escaped(name)}: {value}")

@@ -1,29 +1,24 @@
 """Room to finish, for a model that the default token limits cut off before its answer."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from .compute.fill import Failure
 from .data.prompting import REASONING_TOKENS
 from .data.reading import is_exact, shows_reasoning
-from .model.external import ENDPOINT
-from .model.jobs import Answer, Failure
+from .model.jobs import Answer, Reply
 from .model.runner import Ask
 from .results.items import Item
 
 TRIALS = 8
 AGAIN = f"asked again with {REASONING_TOKENS:,} tokens"
-_INVITES_REASONING = re.compile(r"(?i)think|thought|reason|step.by.step|boxed|<answer>")
-
-Reply = Answer | Failure
 
 
 def with_room(
     replies: Mapping[Ask, Reply],
     answer: Callable[[Sequence[Ask]], Sequence[Reply]],
     read: Callable[[Ask, Reply], Item],
-    system_prompt: str | None = None,
 ) -> tuple[dict[Ask, Reply], dict[Ask, str]]:
     """The replies to score, and a remark on those that were asked again.
 
@@ -40,13 +35,9 @@ def with_room(
         return dict(zip(asks, answer(roomy), strict=True)) if asks else {}
 
     def is_worth_a_trial(asks: Sequence[Ask]) -> bool:
-        """It costs a model load, which a local model is spared if nothing that it is given invites reasoning."""
-        checkpoint = asks[0].checkpoint
-        if checkpoint.base.external or not all(read(ask, replies[ask]).final_answer for ask in asks):
-            return True
-        templates = [path for path in checkpoint.files if path.stem in ("chat_template", "tokenizer_config")]
-        given = [system_prompt or "", asks[0].prompt.text, *(path.read_text(errors="replace") for path in templates)]
-        return any(map(_INVITES_REASONING.search, given))
+        """A long answer is costly, and a local model is spared it if nothing that it is given invites reasoning."""
+        given = [asks[0].setup.inputs.system_prompt or "", asks[0].prompt.text]
+        return not all(read(ask, replies[ask]).final_answer for ask in asks) or asks[0].model.may_reason(given)
 
     def helps(ask: Ask) -> bool:
         reply = longer.get(ask, replies[ask])
@@ -56,7 +47,7 @@ def with_room(
     cut = defaultdict(list)
     for ask in sorted(replies, key=lambda ask: ask not in unfinished):
         if _may_be_cut(ask, replies[ask], ask in unfinished):
-            cut[ask.checkpoint, ask.decoder, ask.prompt.max_new_tokens].append(ask)
+            cut[ask.model, ask.setup, ask.prompt.max_new_tokens].append(ask)
     unsure = [asks for asks in cut.values() if not any(_reasons(replies[ask]) for ask in asks)]
     trials = [ask for asks in unsure if is_worth_a_trial(asks) for ask in asks[:TRIALS]]
     longer = again(trials)
@@ -77,8 +68,7 @@ def _reasons(reply: Reply) -> bool:
 def _may_be_cut(ask: Ask, reply: Reply, is_unfinished: bool) -> bool:
     if isinstance(reply, Failure):
         return False
-    external = ask.checkpoint.base.external
-    if reply.truncated or external is None or external.kind == ENDPOINT:
+    if reply.truncated or ask.model.flags_truncation:
         return reply.truncated
     # Workers and Python models return bare text. A token is at least a character, and a bare Yes or No is whole.
     return is_unfinished or (len(reply.text) >= ask.prompt.max_new_tokens and not is_exact(reply.text))

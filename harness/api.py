@@ -1,0 +1,108 @@
+"""What `import avconflict` gives: evaluate, compare and load, their types, and what an outside package builds on."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from . import evaluation
+from .base.errors import InputError
+from .base.options import read_options, user_path
+from .configuration import single_case
+from .data.datasets import DEMO
+from .data.formats.layout import Layout
+from .data.prompting import Prompt
+from .mechanism.analysis import AnalysisTask
+from .mechanism.probes import Probe
+from .media.perturbations import Perturbation
+from .model.decoders import Decoder
+from .model.in_memory import borrowed
+from .model.runner import Runner
+from .results import baselines
+from .results.display import COUNT, NUMBER, PERCENT, Cell, Plot, Table, Unit
+from .results.files import results_in
+from .results.items import Item
+from .results.metric import Metric
+from .results.result import YES_NO, Result
+from .results.task import Task
+from .results.verdict import Check, Strictness, Verdict
+from .stats.estimates import Estimate
+
+__all__ = [
+    "COUNT",
+    "NUMBER",
+    "PERCENT",
+    "AnalysisTask",
+    "Cell",
+    "Check",
+    "Decoder",
+    "Estimate",
+    "InputError",
+    "Item",
+    "Layout",
+    "Metric",
+    "Perturbation",
+    "Plot",
+    "Probe",
+    "Prompt",
+    "Result",
+    "Table",
+    "Task",
+    "Unit",
+    "Verdict",
+    "compare",
+    "evaluate",
+    "load",
+]
+
+
+def evaluate(
+    model: object,
+    data: str | Path = DEMO,
+    *,
+    task: str = YES_NO,
+    processor: object = None,
+    name: str | None = None,
+    **options: Any,
+) -> Result:
+    """One model's result on one question file, or on the built-in demo.
+
+    `model` is a spec, as for --av-model, or an object in memory: one with `answer(clip, prompts)`, or a transformers or
+    peft model with its `processor`. `options` are the suites' own, as in `limit=200` or `perturb="mute"`.
+    """
+    with ExitStack() as held:
+        if isinstance(model, str | Path):
+            if processor is not None:
+                raise InputError(f"{model} is loaded with its own processor; processor= is for a model in memory")
+            case = single_case(model, data, task, options)
+        elif ignored := [option for option in ("devices", "dtype", "cluster") if options.get(option)]:
+            raise InputError(f"a model in memory runs where and as it is, so {ignored[0]}= cannot apply")
+        else:
+            # Its clips are still checked in a replica, where a hung decoder can be stopped.
+            case = single_case(held.enter_context(borrowed(model, processor)), data, task, options | {"devices": "cpu"})
+        case.model.name = name or case.model.name
+        (result,) = evaluation.evaluate([case], held.enter_context(closing(Runner(case.options))))
+    if isinstance(result, Exception):
+        raise result
+    result.refuse_unanswered()
+    return result
+
+
+def compare(
+    old: Result, new: Result, *, metrics: str | Sequence[str] = (), tolerance: float = 1, exact: bool = False
+) -> Verdict:
+    """The gate's verdict on `new`, with `old` as its baseline. `metrics` replace those that the task gates."""
+    for result in (old, new):
+        if not isinstance(result, Result):
+            raise InputError(f"expected a Result, as from evaluate() or load(path)[0], not a {type(result).__name__}")
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    if unknown := set(metrics) - (known := new.task.metrics_with(new.judge)).keys():
+        raise InputError(f"cannot gate {min(unknown)!r}; choose from {', '.join(known)}")
+    options = read_options({"tolerance": tolerance, "exact": exact})
+    selected = {(name, metric) for name in new.metrics for metric in metrics} or None
+    return baselines.compare(old, new, Strictness(options.tolerance, options.exact, selected))
+
+
+def load(path: str | Path) -> list[Result]:
+    """The results in a baseline, a results file, or a folder of them."""
+    return list(results_in([user_path(str(path))]).values())

@@ -1,0 +1,125 @@
+"""The head audit as a task: which heads are ablated, which are gated, and how they are shown."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..base.files import digest
+from ..model.checkpoints import BUILT_IN
+from ..results.display import NUMBER, Plot, Table, Unit
+from ..results.verdict import SliceMetric
+from ..stats.estimates import UNDEFINED
+from . import samples
+from .analysis import Analysis, AnalysisTask, drifting, layers_in
+from .audit import NONE, NOT_MEASURED, Head, HeadEffect, Sample, add_heads, parse_head, screen_scores, worded
+from .probes import Probe
+
+if TYPE_CHECKING:
+    from .study import Study
+
+DEFAULT_SCREEN = 18
+HEADS_SHOWN = 12
+
+
+class HeadAudit(Analysis):
+    @property
+    def calibrated_heads(self) -> list[str]:
+        return [row for row, facts in self.facts.items() if row in self.metrics and facts.get("label", NONE) != NONE]
+
+
+class Heads(AnalysisTask):
+    metrics = drifting(delta=0.01, logit_delta=0.05)
+    result_type = HeadAudit
+
+    def measure(self, study: "Study") -> Analysis:
+        sample, options, count = Sample(study.sample), study.options, study.shape["layers"]
+        layers = layers_in(options.layers, count) if options.layers else list(range(count // 2, count))
+        heads = [(layer, head) for layer in layers for head in range(study.shape["heads"])]
+        scope = {"layers": layers, "text_only": options.positions == "text"}
+        clips = study.clips(sample.questions)
+        (means,) = study.probe([Probe("means", tuple(clips), scope)], "Head means")
+
+        screen = DEFAULT_SCREEN * (study.case.model.source in BUILT_IN) if options.screen is None else options.screen
+        scores: dict[Head, float] = {}
+        chosen = heads
+        if 0 < screen < len(heads):
+            pushes = np.concatenate(study.probe([Probe("screen", (c,), scope, means) for c in clips], "Screening"))
+            scores = dict(zip(heads, screen_scores(sample, pushes).ravel().tolist(), strict=True))
+            chosen = sorted(sorted(heads, key=lambda head: -scores[head])[:screen])
+        effects = _ablate(study, sample, chosen, means, "" if screen else f" (--av-screen {DEFAULT_SCREEN} is faster)")
+        # The gate must see the baseline's even if the screen now passes them over.
+        gated = study.case.baseline.calibrated_heads if isinstance(study.case.baseline, HeadAudit) else []
+        if extra := sorted({*map(parse_head, gated)} & {*heads} - {*chosen}):
+            effects |= _ablate(study, sample, extra, means)
+
+        span = f"{layers[0]}-{layers[-1]}"
+        analysis: Analysis = study.start(self, sample.questions, layers=span, positions=options.positions)
+        add_heads(analysis, effects, heads, scores)
+        return analysis
+
+    def gated_cells(self, old: HeadAudit, new: HeadAudit) -> Iterable[SliceMetric]:
+        calibrated = {*old.calibrated_heads, *new.calibrated_heads}
+        yield from (
+            self.cells_in(old, filter(calibrated.__contains__, old.metrics))
+            if old.calibrated_heads
+            else super().gated_cells(old, new)
+        )
+        # With the same model and inputs, only a wider screen can have found those that the baseline did not measure.
+        if any(new.provenance.get(key) != value for key, value in old.provenance.items()):
+            yield from ((row, "logit_delta") for row in new.calibrated_heads if row not in old.metrics)
+
+    def summaries(self, results: Sequence[Analysis]) -> Iterator[Table]:
+        return map(_table, results)
+
+    def figures(self, results: Sequence[Analysis]) -> Iterator[Plot]:
+        from .figures import head_map, heads_figure
+
+        for audit in results:
+            about = "What ablating each head does. The paper's rule counts a single flipped answer as a finding."
+            yield Plot(f"{audit.folder}/figure2-heads", about, heads_figure(audit))
+            yield Plot(f"{audit.folder}/head-map", "Where the calibrated heads are.", head_map(audit))
+
+
+def _ablate(
+    study: "Study", sample: Sample, heads: Sequence[Head], means: Any, advice: str = ""
+) -> dict[Head, HeadEffect]:
+    settings = {"heads": heads, "text_only": study.options.positions == "text"}
+    probes = [
+        Probe("ablations", (clip,), settings | {"seed": int(digest(video)[:12], 16)}, means)
+        for video, clip in zip(samples.by_clip(sample.questions), study.clips(sample.questions), strict=True)
+    ]
+    results = study.probe(probes, f"Ablating {len(heads)} heads{advice}")
+    clean = [reading for result in results for reading in result["clean"]]
+    return {
+        head: HeadEffect(
+            sample, clean, *([r for own in results for r in own[kind][index]] for kind in ("ablated", "random"))
+        )
+        for index, head in enumerate(heads)
+    }
+
+
+def _table(audit: Analysis) -> Table:
+    def interest(name: str) -> tuple[bool, float]:
+        return audit.facts[name]["label"] == NONE, -abs(audit.metrics[name]["logit_delta"].value or 0)
+
+    rows = []
+    for name in sorted(audit.metrics, key=interest)[:HEADS_SHOWN]:
+        metrics, facts = audit.metrics[name], audit.facts[name]
+        yes, no, conflict, null = (
+            NUMBER.cell(metrics.get(metric, UNDEFINED).value, signed=True)
+            for metric in ("logit_delta_gt_yes", "logit_delta_gt_no", "logit_delta_conflict", "null_logit_delta")
+        )
+        delta, logits = (NUMBER.interval(metrics[metric], signed=True) for metric in ("delta", "logit_delta"))
+        calibrated = [logits, yes.beside(no, ("GT=Yes", "GT=No")), conflict, null, Unit(decimals=3).cell(facts["q"])]
+        rows.append([name, delta, facts["paper_label"].removeprefix("conflict "), *calibrated, worded(facts["label"])])
+    labels = Counter(facts["label"] for facts in audit.facts.values())
+    by_paper = sum(facts.get("paper_label", NONE) != NONE for facts in audit.facts.values())
+    found = ", ".join(f"{count} {name}" for name, count in sorted(labels.items()) if name not in (NONE, NOT_MEASURED))
+    title = (
+        f"Heads of {audit.label}: {len(audit.metrics)} of {len(audit.facts)} measured "
+        f"on {len(audit.items)} questions.\nThe paper's rule reports {by_paper}; calibrated, {found or worded(NONE)}"
+    )
+    headers = ["Head", "Δ", "Paper", "Logit Δ", "GT=Yes / GT=No", "Conflict", "Null", "q", "Calibrated"]
+    return Table(f"heads of {audit.model}", title, headers, rows)

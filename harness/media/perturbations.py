@@ -1,0 +1,63 @@
+"""Changes to a clip that keep its questions, and the settings by which a clip reaches a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..base.named import Named
+from ..base.options import Options
+
+if TYPE_CHECKING:
+    from .clip import Clip
+
+
+class Perturbation(Named):
+    """Override `sound`, `frames` or both. What they return may depend only on that sense and on the settings."""
+
+    group = "perturbations"
+
+    def sound(self, clip: "Clip") -> NDArray[np.int16]:
+        return clip.sound()
+
+    def frames(self, clip: "Clip", indices: Sequence[int]) -> NDArray[np.uint8]:
+        return clip.frames(indices)
+
+    def changes(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Perturbation, method)
+
+    def applied_to(self, inputs: "Inputs") -> "Inputs":
+        return replace(inputs, perturb=self)
+
+
+class Mute(Perturbation):
+    """The same input as --av-mute gives, so that the two share their stored answers."""
+
+    def applied_to(self, inputs: "Inputs") -> "Inputs":
+        return replace(inputs, mute=True)
+
+
+class Blank(Perturbation):
+    def applied_to(self, inputs: "Inputs") -> "Inputs":
+        return replace(inputs, blank=True)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Part of every answer's key. None means the model's own default."""
+
+    system_prompt: str | None = None
+    frames: int | None = None
+    reader: str = Options.reader
+    mute: bool = False
+    blank: bool = False
+    perturb: Perturbation | None = None
+
+    def provenance(
+        self, names: Sequence[str] = ("system_prompt", "frames", "reader", "mute", "blank")
+    ) -> dict[str, Any]:
+        """A further setting enters only when it is set, so that stored answers stay valid."""
+        perturb = {"perturb": self.perturb.provenance} if self.perturb else {}
+        return {name: getattr(self, name) for name in names} | perturb

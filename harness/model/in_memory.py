@@ -1,0 +1,53 @@
+"""A model that the user holds in memory. It answers in this process, and nothing that it says is stored."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ..base.errors import InputError
+from ..media.perturbations import Inputs
+from .door import in_models
+from .jobs import ENGINE_VERSION, Job
+from .kinds import Model, Outcomes, Setup
+from .runner import Ask, Runner
+
+
+class ModelInMemory(Model):
+    def __init__(self, name: str, live: Any) -> None:
+        super().__init__(name, "memory")
+        self._live, self._description = live, live.description
+        self.has_logits = self.flags_truncation = live.description is None
+
+    @property
+    def hears(self) -> bool:
+        return bool(self._live.hears)
+
+    def refuse(self, setup: Setup) -> None:
+        super().refuse(setup)
+        if self._description and (setup.inputs.frames or setup.inputs.system_prompt != Inputs.system_prompt):
+            raise InputError(f"{self.name}: it picks its own frames and system prompt, so they cannot be set here")
+
+    def start(self, runner: Runner, asks: Sequence[Ask]) -> None:
+        if self._description:
+            self._description.refuse_lacking(ask.clip for ask in asks)
+
+    def provenance(self, runner: Runner, setup: Setup) -> dict[str, Any]:
+        live = self._live
+        about = {
+            "family": live.family,
+            "weights": "in memory",
+            "hears": self.hears,
+            "decoder": setup.decoder.provenance,
+        }
+        machine = {"dtype": live.dtype, "device": live.device_kind, "engine": ENGINE_VERSION}
+        return about | setup.inputs.provenance() | machine | {"libraries": runner.pool.libraries}
+
+    def run(self, runner: Runner, jobs: Sequence[Job]) -> Outcomes:
+        return ((job, self._live.run(job)) for job in jobs)
+
+
+@contextmanager
+def borrowed(model: object, processor: object) -> Iterator[ModelInMemory]:
+    """After the block, it is as it was found."""
+    with in_models("live:adopted")(model, processor) as live:
+        yield ModelInMemory(type(model).__name__, live)

@@ -1,0 +1,112 @@
+"""What a task shows: tables of typed cells, and plots. Renderers know these, and no task."""
+
+import html
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from tabulate import tabulate
+
+from ..base.text import MISSING, escaped, escaped_lines
+from ..stats.estimates import Estimate
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    aside: str = ""
+    """Such as an interval."""
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """For a spreadsheet, by the heading of each one's column, in which `{}` stands for the table's."""
+    style: Literal["", "failed", "published", "continued"] = ""
+
+    def __str__(self) -> str:
+        return escaped(f"{self.text} {self.aside}" if self.aside else self.text)
+
+    @property
+    def number(self) -> Any:
+        return self.values.get("{}")
+
+    def beside(self, other: "Cell", names: tuple[str, str]) -> "Cell":
+        return Cell(f"{self} / {other}", values=dict(zip(names, (self.number, other.number), strict=True)))
+
+    def with_aside(self, form: str, other: "Cell", name: str) -> "Cell":
+        return replace(self, aside=form.format(other), values={**self.values, f"{{}} {name}": other.number})
+
+
+NO_VALUE = Cell(MISSING, values={"{}": None})
+
+
+@dataclass(frozen=True)
+class Unit:
+    scale: float = 1
+    """What a value is multiplied by to be shown."""
+    decimals: int = 2
+    symbol: str = ""
+    top: float | None = None
+    """A perfect score, where scores run from 0 to one."""
+    ceiling: float = math.inf
+    """The largest that a value can be."""
+
+    def cell(self, value: float | None, *, signed: bool = False, symbol: bool = False) -> Cell:
+        if value is None:
+            return NO_VALUE
+        shown = round(self.scale * value, self.decimals) + 0.0  # no "-0.0"
+        text = f"{shown:{'+' * signed},.{self.decimals}f}{self.symbol * symbol}"
+        return Cell(text, values={"{}": shown if self.decimals else int(shown)})
+
+    def interval(self, estimate: Estimate | None, *, signed: bool = False, outward: bool = True) -> Cell:
+        """Percentages are rounded outward, so that a narrow interval does not read as none."""
+        if estimate is None or estimate.value is None or estimate.low is None or estimate.high is None:
+            return NO_VALUE
+        bounds = estimate.low, estimate.high
+        if outward and self.scale != 1:
+            steps = self.scale * 10**self.decimals
+            bounds = math.floor(round(bounds[0] * steps, 6)) / steps, math.ceil(round(bounds[1] * steps, 6)) / steps
+        value, low, high = (self.cell(number, signed=signed) for number in (estimate.value, *bounds))
+        return Cell(value.text, f"[{low}, {high}]", {"{}": value.number, "{} low": low.number, "{} high": high.number})
+
+
+PERCENT = Unit(100, 1, "%", top=1, ceiling=1)
+NUMBER = Unit()
+COUNT = Unit(decimals=0)
+
+
+@dataclass(frozen=True)
+class Table:
+    id: str
+    """Names its files, so that the title can be reworded."""
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    """Cells, or texts and numbers to be shown as they are."""
+    note: str = ""
+
+    @property
+    def cells(self) -> list[list[Cell]]:
+        return [
+            [cell if isinstance(cell, Cell) else Cell(str(cell), values={"{}": cell}) for cell in r] for r in self.rows
+        ]
+
+    def __str__(self) -> str:
+        align = ["left"] + ["right"] * (len(self.headers) - 1)
+        rows, headers = [list(map(str, row)) for row in self.cells], list(map(escaped, self.headers))
+        body = tabulate(rows, headers, colalign=align, disable_numparse=True)
+        return "\n\n".join(filter(None, [escaped_lines(self.title), body, escaped_lines(self.note)]))
+
+    def _repr_html_(self) -> str:
+        rows = [list(map(str, row)) for row in self.cells]
+        body = tabulate(rows, self.headers, "html", disable_numparse=True)
+        return f"<p><b>{html.escape(self.title)}</b></p>{body}<p>{html.escape(self.note)}</p>"
+
+
+@dataclass(frozen=True)
+class Plot:
+    id: str
+    """Names its file."""
+    about: str
+    figure: "Figure"

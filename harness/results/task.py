@@ -1,0 +1,199 @@
+"""A task picks rows, words the prompt, scores an answer, and names its slices, metrics, tables and findings."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, ClassVar, Literal
+
+from ..base.errors import InputError
+from ..base.named import Named
+from ..base.options import Options
+from ..base.text import escaped
+from ..data.datasets import Dataset
+from ..data.prompting import Prompt, Prompting
+from ..data.questions import ALL, Question, by_slice
+from ..model.kinds import Model, Setup
+from ..model.runner import Runner
+from ..stats.estimates import DECIMALS, Estimate
+from .display import COUNT, NO_VALUE, Cell, Plot, Table
+from .gate import gate_answers, refuse_incomparable
+from .items import Item, Slice
+from .metric import Metric
+from .result import Key, Result, run_name
+from .verdict import Check, Strictness, Verdict
+
+Grade = Literal["right", "wrong", "unparsed"]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """What is to be measured."""
+
+    task: "Task"
+    model: Model
+    dataset: Dataset
+    setup: Setup
+    options: Options
+    slices: frozenset[str] = frozenset([ALL])
+    baseline: Result | None = None
+    """For an analysis, which must measure again all that its baseline did."""
+
+    @property
+    def key(self) -> Key:
+        return self.dataset.name, self.model.name, run_name(str(self.task), str(self.setup.decoder), self.setup.perturb)
+
+    @cached_property
+    def prompting(self) -> Prompting:
+        options = self.options
+        return self.dataset.prompting(Prompting(options.suffix, options.max_new_tokens, options.qa_suffix))
+
+    @cached_property
+    def questions(self) -> list[Question]:
+        every = self.task.slices(self.dataset)
+        wanted = {question.id: question for name in self.slices for question in every[name]}
+        return [wanted[key] for key in sorted(wanted)]
+
+
+class Task(Named):
+    """A new one needs `metrics`, and usually `rows`, `prompt` and `score`. The rest has defaults."""
+
+    group = "tasks"
+    metrics: ClassVar[Mapping[str, Metric]]
+    gated: ClassVar[Collection[str]] = ()
+    """The metrics that are gated unless a test asks for others. Default: all."""
+    title: ClassVar[str] = ""
+    none_found: ClassVar[str] = "it has no rows for this task"
+    is_costly: ClassVar[bool] = False
+    """Then by default it runs on one built-in model, and not on all four."""
+    is_analysis: ClassVar[bool] = False
+    result_type: ClassVar[type[Result]] = Result
+
+    def rows(self, dataset: Dataset) -> list[Question]:
+        return list(dataset.questions)
+
+    def slices_of(self, question: Question) -> list[str]:
+        return question.slices
+
+    def prompt(self, question: Question, prompting: Prompting) -> Prompt:
+        return prompting.prompt(question.text, yes_no=question.is_yes_no)
+
+    def score(self, item: Item) -> Mapping[str, float]:
+        """Stored with the answer. `accuracy`, if there is one, says whether it is right."""
+        return {}
+
+    def grade(self, item: Item) -> Grade | None:
+        return ("right" if item.is_right else "wrong") if "accuracy" in self.metrics else None
+
+    def slices(self, dataset: Dataset) -> dict[str, list[Question]]:
+        """Of the sampled clips."""
+        if self not in dataset.sliced:
+            rows = self.rows(dataset)
+            if where := next(filter(None, (dataset.hidden_options.get(row.id) for row in rows)), None):
+                raise InputError(
+                    f"{where} holds options, which the task {self} would not show the model; "
+                    "write them into the question's text"
+                )
+            dataset.sliced[self] = by_slice(dataset.sample(rows), self.slices_of)
+        if not dataset.sliced[self]:
+            raise InputError(f"{dataset.path}: {self.none_found}")
+        return dataset.sliced[self]
+
+    def check(self, options: Options) -> None:
+        """Raises before any work if an option that it reads is wrong."""
+
+    def about(self, dataset: Dataset) -> dict[str, Any]:
+        """For the provenance."""
+        return {"rows": len(self.rows(dataset))}
+
+    def wording(self, prompting: Prompting) -> dict[str, object]:
+        return prompting.provenance()
+
+    def scored(self, items: Mapping[str, Item], case: Case, runner: Runner) -> tuple[dict[str, Item], dict[str, Any]]:
+        """All items with their scores, and the provenance of those."""
+        return with_scores(items, {key: self.score(item) for key, item in items.items() if item.answer is not None}), {}
+
+    def counts(self, part: Slice) -> dict[str, int]:
+        return {"n": len(part.items), "clips": int(part.clips.max()) + 1}
+
+    def metrics_with(self, judge: object) -> dict[str, Metric]:
+        return {name: metric for name, metric in self.metrics.items() if judge or not metric.is_judged}
+
+    def compare(self, old: Result, new: Result, strictness: Strictness) -> Verdict:
+        refuse_incomparable(old, new)
+        return gate_answers(*self.scored_alike(old, new), strictness)
+
+    def scored_alike(self, old: Result, new: Result) -> tuple[Result, Result]:
+        """Scored again where an earlier release read one of them differently."""
+        return old, new
+
+    def explain(self, verdict: Verdict) -> Iterable[str]:
+        """Further remarks on a regression."""
+        return ()
+
+    def why_it_cannot_fail(self, result: Result) -> str | None:
+        """As a baseline, since the scores that could fall are at the floor."""
+        falling = {name: metric for name, metric in self.metrics_with(result.judge).items() if metric.better > 0}
+        values = [(row[name].value, falling[name]) for row in result.metrics.values() for name in falling.keys() & row]
+        if values and all(metric.unit.top and (value or 0) <= metric.tolerance for value, metric in values):
+            return f"next to no answer scores on {' or '.join(falling)}"
+        return None
+
+    def tables(self, results: Sequence[Result]) -> Iterator[Table]:
+        """For the results of one data set, as are the methods below."""
+        names = [name for name in self.metrics if any(name in row for own in results for row in own.metrics.values())]
+        rows = [
+            [result.label, name, COUNT.cell(len(part.items))]
+            + [self.metrics[metric].unit.interval(part.metrics.get(metric)) for metric in names]
+            for result in results
+            for name, part in result.slices.items()
+        ]
+        headers = ["Model", "Slice", "N", *(self.metrics[name].heading for name in names)]
+        yield Table(self._topic, self.title or f"{self._topic} (with 95% intervals)", headers, rows)
+
+    def change_tables(self, verdicts: Sequence[Verdict]) -> Iterator[Table]:
+        """Of those that were compared with a baseline. Only the slices in which a score moved."""
+        names = list(dict.fromkeys(check.metric for verdict in verdicts for check in verdict.checks))
+
+        def cell(check: Check | None) -> Cell:
+            if check is None:
+                return NO_VALUE
+            change = Estimate(check.change, check.low, check.high, check.n)
+            return self.metrics[check.metric].unit.interval(change, signed=True, outward=False)
+
+        rows = [
+            [verdict.result.label, name, *(cell(verdict.check(name, metric)) for metric in names)]
+            for verdict in verdicts
+            if verdict.result
+            for name in dict.fromkeys(check.slice for check in verdict.checks if check.change)
+        ]
+        title = f"{self._topic} against the baseline"
+        yield Table(title, title, ["Model", "Slice", *(self.metrics[name].heading for name in names)], rows)
+
+    def findings(self, results: Sequence[Result]) -> Iterator[str]:
+        """What the tables do not say, in plain words."""
+        return (f"{own.label}, {own.kind}: {escaped(note)}." for own in results for note in self.remarks_on(own))
+
+    def remarks_on(self, result: Result) -> Iterable[str]:
+        return result.notes
+
+    def plots(self, verdicts: Sequence[Verdict]) -> Iterable[Plot]:
+        return ()
+
+    def appendices(self, results: Sequence[Result]) -> Mapping[str, list[Any]]:
+        """Lists that a results file has beside them."""
+        return {}
+
+    @property
+    def _topic(self) -> str:
+        return self.title.partition(" (")[0] or str(self)
+
+
+task_named = cache(Task.parse)
+
+
+def with_scores(items: Mapping[str, Item], scores: Mapping[str, Mapping[str, float]]) -> dict[str, Item]:
+    def added(item: Item) -> Item:
+        rounded = {metric: round(value, DECIMALS) for metric, value in scores[item.id].items()}
+        return replace(item, scores=(item.scores or {}) | rounded)
+
+    return {key: added(item) if scores.get(key) else item for key, item in items.items()}
