@@ -3,16 +3,16 @@
 import json
 from pathlib import Path
 
+from avconflict.harness.base.options import Options
 from avconflict.harness.data.datasets import Dataset
 from avconflict.harness.data.formats.plain import questions_from
 from avconflict.harness.data.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK
 from avconflict.harness.data.rows import Row
-from avconflict.harness.evaluation import build_run
-from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.jobs import Answer
-from avconflict.harness.model.specs import ModelSpec
-from avconflict.harness.plugin.planning import Need
+from avconflict.harness.model.kinds import FixedAnswers, Setup
+from avconflict.harness.model.runner import Runner
 from avconflict.harness.results.items import Item
+from avconflict.harness.results.task import Case, task_named
 
 OTHER = {"Yes": "No", "No": "Yes"}
 
@@ -36,10 +36,21 @@ def dataset(rows, limit=None):
     return Dataset("set", Path(), Path(), questions_from([Row("", row) for row in rows]), limit)
 
 
-def run(data, answer, slices=("all",), name="model", kind="yes-no"):
-    """`answer` takes a question and gives the text."""
-    need = Need(ModelSpec(name, ""), data, Decoder(), frozenset(slices), kind)
-    return build_run(need, {question.id: Answer(answer(question)) for question in need.questions}, {})
+class Scripted(FixedAnswers):
+    def __init__(self, name, answer):
+        super().__init__(name, "scripted")
+        self._answer = answer
+
+    def fixed_answers(self, dataset, prompting):
+        replies = {question.id: self._answer(question) for question in dataset.questions}
+        return {key: Answer(reply) if isinstance(reply, str) else reply for key, reply in replies.items()}
+
+
+def run(data, answer, slices=("all",), name="model", kind="yes-no", **options):
+    """`answer` takes a question and gives the text, or an Answer or a Failure."""
+    case = Case(task_named(kind), Scripted(name, answer), data, Setup(), Options(**options), frozenset(slices))
+    (result,) = evaluate([case], Runner(case.options))
+    return result
 
 
 def write_json(path, content):
