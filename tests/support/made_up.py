@@ -8,6 +8,7 @@ from avconflict.harness.data.datasets import Dataset
 from avconflict.harness.data.formats.plain import questions_from
 from avconflict.harness.data.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK
 from avconflict.harness.data.rows import Row
+from avconflict.harness.evaluation import evaluate
 from avconflict.harness.model.jobs import Answer
 from avconflict.harness.model.kinds import FixedAnswers, Setup
 from avconflict.harness.model.runner import Runner
