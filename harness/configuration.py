@@ -34,7 +34,7 @@ class Run:
     perturb: str | None = None
 
     def under(self, **changes: str | None) -> "Run":
-        """With another `model`, `task`, `decoder` or `perturb`, each in its one spelling."""
+        """With another `model`, `task`, `decoder` or `perturb`, each in its one spelling. None is the default."""
         spellings: dict[str, Callable[[str], object]] = {
             "model": str,
             "task": task_named,
@@ -43,8 +43,15 @@ class Run:
         }
         if unknown := changes.keys() - spellings.keys():
             raise InputError(f"a result can differ in its {', '.join(spellings)}; not in {min(unknown)!r}")
-        given = {name: str(spellings[name](text)) for name, text in changes.items() if text is not None}
-        return replace(self, **{"spec" if name == "model" else name: text for name, text in given.items()})
+        given: dict[str, Any] = {}
+        for name, text in changes.items():
+            if text is None and name in ("decoder", "perturb"):
+                given[name] = getattr(Run, name)
+            elif isinstance(text, str | Path):
+                given["spec" if name == "model" else name] = str(spellings[name](str(text)))
+            else:
+                raise InputError(f"{name}= takes one name, as a string, not {text!r}")
+        return replace(self, **given)
 
 
 class Configuration:

@@ -1,12 +1,11 @@
 """Leaves a user's process and modules as they were found. Nothing here copies a tensor of the model."""
 
 import copy
-import random
+import gc
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -16,8 +15,6 @@ def borrowed_process() -> Iterator[None]:
     """Without gradients or autocast, whatever the caller is in. Its random streams go on as if nothing had drawn."""
     gpus = {"cuda": torch.cuda.device_count() * torch.cuda.is_initialized(), "mps": torch.mps.device_count()}
     with ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state(legacy=False))
         undo.callback(torch.set_rng_state, torch.get_rng_state())
         undo.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
         for kind in filter(gpus.get, gpus):
@@ -28,6 +25,11 @@ def borrowed_process() -> Iterator[None]:
         # Not inference mode: a tensor that a hook or a module keeps from it would fail a later backward pass.
         with torch.inference_mode(False), torch.no_grad():
             yield
+
+
+def every_module() -> list[nn.Module]:
+    """An object's networks may be anywhere: in an attribute, a closure or a notebook's globals."""
+    return [held for held in gc.get_objects() if issubclass(type(held), nn.Module) and "training" in vars(held)]
 
 
 @contextmanager

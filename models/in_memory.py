@@ -1,13 +1,10 @@
-"""Answers jobs with a model that is in the user's memory, in the user's process."""
+"""Answers jobs with a transformers or peft model that is in the user's memory, in the user's process."""
 
 import copy
-import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,15 +17,10 @@ from transformers.integrations.fsdp import is_fsdp_managed_module
 from avconflict.harness.base import registry
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement, core_count
-from avconflict.harness.data.prompting import Prompt
-from avconflict.harness.media.clip import Clip
-from avconflict.harness.model.descriptions import Description
-from avconflict.harness.model.external import PYTHON, External
+from avconflict.harness.model.in_memory import Live
 from avconflict.harness.model.jobs import Job, Outcome
 
 from .borrowing import attributes_restored, borrowed_process, evaluating
-from .external.interface import ClipFailed
-from .external.runner import RunningModel, description_of
 from .family import Family
 from .packing import TOKENS_PER_BATCH
 from .runner import RunningJob
@@ -39,28 +31,8 @@ from .transformers_family import TransformersFamily
 NEEDS_PEFTS_FORWARD = ("is_prompt_learning", "is_adaption_prompt", "alora_invocation_tokens", "xlora_depth", "n_skills")
 
 
-@dataclass(frozen=True)
-class Live:
-    family: str
-    hears: bool
-    run: Callable[[Job], Outcome]
-    dtype: str | None = None
-    device_kind: str | None = None
-    description: Description | None = None
-    """Only for an object that returns text, whose dtype and device are not known."""
-
-
-def adopted(model: Any, processor: Any = None) -> AbstractContextManager[Live]:
-    """The model must not be changed within the block. After it, the model and the process are as they were."""
-    if isinstance(model, type) or not callable(getattr(model, "answer", None)):
-        return _transformers_model(model, processor)
-    if processor is not None:
-        raise InputError(f"{type(model).__name__} has answer(clip, prompts), so it takes no processor")
-    return _text_model(model)
-
-
 @contextmanager
-def _transformers_model(given: Any, processor: Any) -> Iterator[Live]:
+def adopted(given: Any, processor: Any) -> Iterator[Live]:
     whole = _unwrapped(given)
     name, kind, model = type(whole).__name__, _family_of(whole), getattr(whole, "thinker", whole)
     if not isinstance(model, kind.model_class):
@@ -137,35 +109,3 @@ def _run(family: Family, readers: Executor, job: Job) -> Outcome:
     running.read(readers)
     running.answer(torch.no_grad)
     return outcome
-
-
-@contextmanager
-def _text_model(model: Any) -> Iterator[Live]:
-    running = _RunningObject(model)
-    # Its networks may be anywhere: in an attribute, a closure or a notebook's globals.
-    modules = [held for held in gc.get_objects() if issubclass(type(held), nn.Module) and "training" in vars(held)]
-    with borrowed_process(), evaluating(modules):
-        yield Live(PYTHON, running.description.hears, running.run, description=running.description)
-
-
-class _Guarded:
-    """An exception fails one clip. It names no `weights`, since files say nothing of a model in memory."""
-
-    def __init__(self, model: Any) -> None:
-        self._model, self.hears, self.optional = model, getattr(model, "hears", True), getattr(model, "optional", ())
-
-    def answer(self, clip: Clip, prompts: list[Prompt]) -> Any:
-        try:
-            return self._model.answer(clip, prompts)
-        except Exception as error:
-            raise ClipFailed(f"{type(error).__name__}: {error}") from error
-
-
-class _RunningObject(RunningModel):
-    def __init__(self, model: Any) -> None:
-        self._name, self._model = type(model).__name__, _Guarded(model)
-        self._failures, self._has_answered = 0, False
-        self.description = description_of(External(PYTHON, self._name, (), Path.cwd()), self._model, 0)
-
-    def run(self, job: Job) -> Outcome:
-        return Outcome({key: reply for wanted in job.clips for key, reply in self.answer(wanted, job.inputs).items()})

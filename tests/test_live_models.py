@@ -1,4 +1,5 @@
 import copy
+import json
 import random
 import signal
 from contextlib import nullcontext
@@ -11,22 +12,17 @@ import transformers
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
+from support.live_run import stored_answers
 from support.tiny_gemma import write_deaf_gemma4, write_gemma4, write_gemma4_unified
 from support.tiny_omni import write_qwen3_omni, write_qwen25_omni
 from support.tiny_video_llava import write_video_llava
 from support.toned_clips import write_clip
 
-from avconflict.harness.base.errors import InputError
+from avconflict import InputError, evaluate
 from avconflict.harness.compute.devices import Placement
-from avconflict.harness.compute.fill import Failure
-from avconflict.harness.data.prompting import Prompt
-from avconflict.harness.media.clip_files import ClipFiles
-from avconflict.harness.media.perturbations import Inputs
-from avconflict.harness.model.checkpoints import BaseWeights, Checkpoint, find_checkpoint
-from avconflict.harness.model.decoders import parse_decoder
-from avconflict.harness.model.jobs import Answer, ClipRequests, Job, Request
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.model.kinds import LocalModel
 from avconflict.models import runner
-from avconflict.models.in_memory import adopted
 
 MODELS = {
     "qwen2.5": (write_qwen25_omni, "Qwen2_5OmniThinker", "qwen2_5_omni_thinker", True),
@@ -44,16 +40,37 @@ def folders(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def job(tmp_path_factory):
+def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clips")
-    clip = ClipFiles.of(write_clip(folder / "tone.mp4", 440))
-    nowhere = Checkpoint(BaseWeights("live", "any"), folder / "no-adapter", folder / "no-intervention")
+    write_clip(folder / "videos" / "tone.mp4", 440)
+    (folder / "set.json").write_text(json.dumps([{"video_id": "tone", "text": "Rain?", "label": "No"}]))
+    return folder / "set.json"
 
-    def job(decoders=("greedy",), checkpoint=nowhere):
-        requests = tuple(Request(name, checkpoint, parse_decoder(name), Prompt("Rain?", 2)) for name in decoders)
-        return Job((ClipRequests(clip, requests),), Inputs(frames=2), "float32", top=5)
 
-    return job
+@pytest.fixture
+def answer(data, monkeypatch):
+    """Through evaluate, with the engine's logits beside the text, since a random model's text says little."""
+
+    def generate(family, clips, top, real=runner.generate):
+        replies.extend(real(family, clips, 5))
+        return replies[-1:]
+
+    def run_here(self, _, jobs):
+        """A replica would import torch again for each saved model."""
+        return ((job, runner.run(job, Placement(("cpu",), 1))) for job in jobs)
+
+    def answer(model, processor=None, **options):
+        replies.clear()
+        result = evaluate(model, data, processor=processor, frames=2, max_new_tokens=2, **options)
+        answer.provenance = result.provenance
+        assert [item.answer for item in result.items.values()] == [reply.text for reply in replies]
+        return replies[0]
+
+    replies = []
+    monkeypatch.setattr(runner, "generate", generate)
+    monkeypatch.setattr(LocalModel, "run", run_here)
+    monkeypatch.setattr(LocalModel, "shelf", lambda *_: None)
+    return answer
 
 
 def lora():
@@ -72,22 +89,10 @@ def in_training(folders, name="qwen2.5", **options):
     return get_peft_model(model, lora()).train(), transformers.AutoProcessor.from_pretrained(folders(name))
 
 
-def answers(model, processor, job):
-    with adopted(model, processor) as live:
-        return live.run(job).replies
-
-
-def loaded_answers(folder, job, decoders=("greedy",)):
-    return runner.run(job(decoders, find_checkpoint(str(folder))), Placement(("cpu",), 1)).replies
-
-
 def assert_same(ours, theirs):
-    assert ours.keys() == theirs.keys()
-    for key, answer in ours.items():
-        assert isinstance(answer, Answer), answer
-        assert (answer.text, answer.input_tokens) == (theirs[key].text, theirs[key].input_tokens)
-        for step, expected in zip(answer.top, theirs[key].top, strict=True):
-            torch.testing.assert_close(torch.tensor(step), torch.tensor(expected), atol=1e-4, rtol=0)
+    assert (ours.text, ours.input_tokens) == (theirs.text, theirs.input_tokens)
+    for step, expected in zip(ours.top, theirs.top, strict=True):
+        torch.testing.assert_close(torch.tensor(step), torch.tensor(expected), atol=1e-4, rtol=0)
 
 
 def state(model, processor):
@@ -111,69 +116,72 @@ def draw(*_):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_live_peft_model_answers_as_its_adapter_saved_and_loaded_and_is_left_as_found(name, folders, job, tmp_path):
+def test_a_live_peft_model_answers_as_if_saved_and_loaded_and_is_left_as_found(
+    name, folders, answer, tmp_path
+):
     model, processor = in_training(folders, name, attn_implementation="eager")
     model.save_pretrained(tmp_path)
     decoders = ["greedy", "avcd:tau=0", "vcd", "vcd-star:tau=0", "mad"] if name == "qwen2.5" else ["greedy"]
-    expected = loaded_answers(tmp_path, job, decoders)
+    expected = {decoder: answer(tmp_path, decoder=decoder) for decoder in decoders}
     processor.tokenizer("Rain?", truncation=True, max_length=3)
     model.get_decoder().layers[0].eval().register_forward_hook(draw)
     model.get_decoder().config.update({"return_dict": False, "output_hidden_states": True})
     torch.backends.cuda.enable_cudnn_sdp(True)
     before = state(model, processor)
-    with adopted(model, processor) as live:
-        assert (live.family, live.hears, live.dtype, live.device_kind) == (*MODELS[name][2:], "float32", "cpu")
-        assert_same(live.run(job(decoders)).replies, expected)
+    for decoder in decoders:
+        assert_same(answer(model, processor, decoder=decoder), expected[decoder])
+    about = [answer.provenance[key] for key in ("family", "hears", "dtype", "device")]
+    assert about == [*MODELS[name][2:], "float32", "cpu"]
     assert state(model, processor) == before
 
 
-def test_the_adapter_and_weights_of_the_moment_answer(folders, job, tmp_path):
+def test_the_adapter_and_weights_of_the_moment_answer(folders, answer, tmp_path):
     model, processor = in_training(folders)
     model.add_adapter("other", lora())
     model.save_pretrained(tmp_path)
-    first, base = answers(model, processor, job()), loaded_answers(folders("qwen2.5"), job)
+    first, base = answer(model, processor), answer(folders("qwen2.5"))
     with model.disable_adapter():
-        assert_same(answers(model, processor, job()), base)
+        assert_same(answer(model, processor), base)
     model.set_adapter("other")
-    other = answers(model, processor, job())
-    assert_same(other, loaded_answers(tmp_path / "other", job))
+    other = answer(model, processor)
+    assert_same(other, answer(tmp_path / "other"))
     for weight in model.get_base_model().model.visual.parameters():
         weight.data *= 2
-    tops = [replies["greedy"].top[0][0][1] for replies in (first, base, other, answers(model, processor, job()))]
+    changed = answer(model, processor, cache=tmp_path / "store")
+    assert (tmp_path / "store").exists() and not stored_answers(tmp_path / "store")
+    tops = [reply.top[0][0][1] for reply in (first, base, other, changed)]
     assert np.diff(sorted(tops)).min() > 1e-3
 
 
-def test_a_whole_omni_answers_as_its_thinker_in_any_wrapper_or_mode_of_the_caller(job, tmp_path):
+def test_a_whole_omni_answers_as_its_thinker_in_any_wrapper_or_mode_of_the_caller(answer, tmp_path):
     folder = write_qwen25_omni(tmp_path, talker=False)
     processor = transformers.AutoProcessor.from_pretrained(folder)
     whole = transformers.Qwen2_5OmniForConditionalGeneration(transformers.AutoConfig.from_pretrained(folder))
     whole.thinker = transformers.Qwen2_5OmniThinkerForConditionalGeneration.from_pretrained(folder)
-    expected = loaded_answers(folder, job)
+    expected = answer(folder)
     for mode in (torch.inference_mode(), torch.autocast("cpu"), torch.device("meta")):
         with mode:
-            found = answers(whole, processor, job())
+            found = answer(whole, processor)
         assert_same(found, expected)
-    assert_same(answers(torch.nn.DataParallel(whole), processor, job()), expected)
+    assert_same(answer(torch.nn.DataParallel(whole), processor), expected)
     mixed = Accelerator(cpu=True, mixed_precision="bf16").prepare(copy.deepcopy(whole.thinker))
     AcceleratorState._reset_state(reset_partial_state=True)
-    assert_same(answers(mixed, processor, job()), expected)
-    with adopted(whole.bfloat16(), processor) as live:
-        assert (live.family, live.dtype) == ("qwen2_5_omni", "bfloat16")
-        assert isinstance(live.run(job()).replies["greedy"], Answer)
+    assert_same(answer(mixed, processor), expected)
+    answer(whole.bfloat16(), processor)
+    assert (answer.provenance["family"], answer.provenance["dtype"]) == ("qwen2_5_omni", "bfloat16")
 
 
-def test_a_head_that_is_trained_in_float32_on_a_half_precision_base_answers_as_in_half_precision(folders, job):
+def test_a_head_that_is_trained_in_float32_on_a_half_precision_base_answers_as_in_half_precision(folders, answer):
     model, processor = in_training(folders, dtype=torch.bfloat16)
-    expected = answers(model, processor, job())["greedy"]
+    expected = answer(model, processor)
     model.get_output_embeddings().float().requires_grad_()
-    with adopted(model, processor) as live:
-        found = live.run(job()).replies["greedy"]
-    assert (live.dtype, found.tokens[0]) == ("bfloat16", expected.tokens[0])
+    found = answer(model, processor)
+    assert (answer.provenance["dtype"], found.tokens[0]) == ("bfloat16", expected.tokens[0])
     assert found.top[0][0][1] == pytest.approx(expected.top[0][0][1], abs=0.1)
 
 
 @pytest.mark.parametrize("precision", [nullcontext, lambda: torch.autocast("cpu")], ids=["float32", "autocast"])
-def test_training_goes_on_with_the_same_losses(folders, job, precision):
+def test_training_goes_on_with_the_same_losses(folders, answer, precision):
     def losses(evaluated):
         model, processor = in_training(folders)
         kept = {}
@@ -183,7 +191,7 @@ def test_training_goes_on_with_the_same_losses(folders, job, precision):
         for step in range(4):
             with precision():
                 if evaluated:
-                    assert isinstance(answers(model, processor, job())["greedy"], Answer)
+                    assert answer(model, processor).tokens
                 ids = torch.randint(50, 200, (1, 9))
                 loss = model(input_ids=ids, labels=ids).loss
             loss.backward()
@@ -197,7 +205,7 @@ def test_training_goes_on_with_the_same_losses(folders, job, precision):
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, torch.AcceleratorError])
-def test_all_is_restored_after_an_interruption_and_no_alarm_is_set(folders, job, error, monkeypatch):
+def test_all_is_restored_after_an_interruption_and_no_alarm_is_set(folders, answer, error, monkeypatch):
     def interrupt(*_):
         draw()
         raise error
@@ -208,10 +216,10 @@ def test_all_is_restored_after_an_interruption_and_no_alarm_is_set(folders, job,
     handle = model.get_decoder().layers[-1].mlp.up_proj.register_forward_hook(interrupt)
     before = state(model, processor)
     with pytest.raises(error):
-        answers(model, processor, job())
+        answer(model, processor)
     assert state(model, processor) == before
     handle.remove()
-    assert isinstance(answers(model, processor, job())["greedy"], Answer)
+    assert answer(model, processor).tokens
     assert not alarms
 
 
@@ -228,14 +236,15 @@ def test_what_cannot_be_evaluated_is_refused_with_the_cause(folders, tiny_mini):
         (copy.deepcopy(model).to("meta"), processor, "is on meta"),
         (torch.nn.Linear(1, 1), processor, "not a Linear"),
         ({}, None, "not a dict"),
+        (torch.nn.Linear, None, "is a class"),
         (language, processor, "For mini or VideoLLaMA2, pass its folder"),
         (prompted, processor, "peft's own forward pass"),
     ]:
-        with pytest.raises(InputError, match=cause), adopted(wrong, given):
-            pass
+        with pytest.raises(InputError, match=cause):
+            evaluate(wrong, processor=given)
 
 
-def test_an_object_answers_in_eval_mode_and_its_modules_and_the_random_streams_are_restored(job):
+def test_an_object_answers_in_eval_mode_and_its_modules_and_the_random_streams_are_restored(data):
     network = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Dropout().eval())
 
     class Own:
@@ -247,10 +256,11 @@ def test_an_object_answers_in_eval_mode_and_its_modules_and_the_random_streams_a
             return [said] if not self.fails else 1 / 0
 
     model, before = Own(), torch.get_rng_state()
-    with adopted(model) as live:
-        assert (live.family, live.hears) == ("python", False)
-        assert live.run(job()).replies == {"greedy": Answer("False (2, 32, 32, 3) Rain?")}
-        model.fails = True
-        assert live.run(job()).replies == {"greedy": Failure("ZeroDivisionError: division by zero")}
+    result = evaluate(model, data, suffix="")
+    assert (result.provenance["family"], result.hears) == ("python", False)
+    assert list(result.to_pandas().answer) == ["False (2, 32, 32, 3) Rain?"]
+    model.fails = True
+    with pytest.raises(InputError, match="ZeroDivisionError: division by zero"):
+        evaluate(model, data)
     assert [module.training for module in network.modules()] == [True, True, False]
     assert torch.equal(torch.get_rng_state(), before)

@@ -1,26 +1,42 @@
 """A model that the user holds in memory. It answers in this process, and nothing that it says is stored."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from ..base.errors import InputError
 from ..media.perturbations import Inputs
+from .descriptions import Description
 from .door import in_models
-from .jobs import ENGINE_VERSION, Job
+from .jobs import ENGINE_VERSION, Job, Outcome
 from .kinds import Model, Outcomes, Setup
 from .runner import Ask, Runner
 
 
+@dataclass(frozen=True)
+class Live:
+    family: str
+    hears: bool
+    run: Callable[[Job], Outcome]
+    dtype: str | None = None
+    device_kind: str | None = None
+    description: Description | None = None
+    """Only for an object that returns text, whose dtype and device are not known."""
+
+
 class ModelInMemory(Model):
-    def __init__(self, name: str, live: Any) -> None:
+    def __init__(self, name: str, live: Live) -> None:
         super().__init__(name, "memory")
         self._live, self._description = live, live.description
         self.has_logits = self.flags_truncation = live.description is None
 
     @property
     def hears(self) -> bool:
-        return bool(self._live.hears)
+        return self._live.hears
 
     def refuse(self, setup: Setup) -> None:
         super().refuse(setup)
@@ -49,5 +65,10 @@ class ModelInMemory(Model):
 @contextmanager
 def borrowed(model: object, processor: object) -> Iterator[ModelInMemory]:
     """After the block, it is as it was found."""
-    with in_models("live:adopted")(model, processor) as live:
-        yield ModelInMemory(type(model).__name__, live)
+    if isinstance(model, type):
+        raise InputError(f"{model.__name__} is a class; pass an object of it")
+    adopted = in_models("external.in_memory:adopted" if hasattr(model, "answer") else "in_memory:adopted")
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state(legacy=False))
+        yield ModelInMemory(type(model).__name__, undo.enter_context(adopted(model, processor)))

@@ -15,7 +15,7 @@ from .planning import CaseNames
 
 @dataclass(frozen=True, repr=False)
 class ModelFixture:
-    """What is not given is as in the test's own case."""
+    """A `setup` may name another `decoder`, `perturb`, `task` or `model`. The rest is as in the test's own case."""
 
     _names: CaseNames
     _call_driver: Callable[..., Any]
@@ -27,13 +27,13 @@ class ModelFixture:
     def __repr__(self) -> str:
         return f"<model {self.name}>"
 
-    def ask(self, clip: str | Path, text: str, *, decoder: str | None = None, perturb: str | None = None) -> str:
+    def ask(self, clip: str | Path, text: str, **setup: str | None) -> str:
         """`clip` is a file, or the id of one of the data set's clips. The text is sent as it is."""
         file = Path(clip).absolute() if isinstance(clip, Path) or Path(clip).is_file() else clip
-        return str(self._call("ask", self._names.run.under(decoder=decoder, perturb=perturb), file, text))
+        return str(self._call("ask", self._names.run.under(**setup), file, text))
 
     def result(self, **setup: str | None) -> Result:
-        """Of the whole data set. `setup` may name another `decoder`, `perturb`, `task` or `model`."""
+        """Of the whole data set."""
         verdict = self._call("evaluated", self._names.run.under(**setup))
         if verdict.status == "skipped":
             pytest.skip(verdict.reason)
