@@ -116,9 +116,7 @@ def draw(*_):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_live_peft_model_answers_as_if_saved_and_loaded_and_is_left_as_found(
-    name, folders, answer, tmp_path
-):
+def test_a_live_peft_model_answers_as_if_saved_and_loaded_and_is_left_as_found(name, folders, answer, tmp_path):
     model, processor = in_training(folders, name, attn_implementation="eager")
     model.save_pretrained(tmp_path)
     decoders = ["greedy", "avcd:tau=0", "vcd", "vcd-star:tau=0", "mad"] if name == "qwen2.5" else ["greedy"]

@@ -74,7 +74,7 @@ def test_the_docs_show_the_package_as_it_is():
 
 
 def test_it_runs_gates_and_shows_in_every_report(site, tiny_mini, tmp_path):
-    options = [f"--av-model={tiny_mini}", f"--av-decoder={DECODER}", f"--av-perturb={PERTURB}", "--av-limit=8"]
+    options = [f"--av-model={tiny_mini}", f"--av-decoder={DECODER}", f"--av-perturb={PERTURB}", "--av-limit=14"]
     options += ["--av-max-new-tokens=1", "site/my_bench/suite.py"]
     # These share the session, since each further one would import torch again.
     documented = blocks("own-tests.md")[1]
@@ -115,9 +115,9 @@ def test_the_delay_reaches_a_model_and_another_version_is_not_served_old_answers
 
     def calls():
         forget()
-        options = {"perturb": PERTURB, "revision": "1", "limit": 3, "cache": "cache"}
+        options = {"perturb": PERTURB, "revision": "1", "limit": 6, "cache": "cache"}
         result = avconflict.evaluate("python:quiet:Model", **options)
-        assert min(int(item.answer) for item in result.items.values()) >= 32_000
+        assert {item.answer for item in result.items.values()} == {"Yes"}
         count = len(log.read_text())
         log.write_text("")
         return count
@@ -128,12 +128,12 @@ def test_the_delay_reaches_a_model_and_another_version_is_not_served_old_answers
         "    def answer(self, clip, prompts):\n"
         "        with open('calls', 'a') as log:\n"
         "            log.write('.')\n"
-        "        return [str(clip.sound().nonzero()[0][0])] * len(prompts)\n"
+        "        return ['Yes' if clip.sound().nonzero()[0][0] >= 32_000 else 'No'] * len(prompts)\n"
     )
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(site)
     request.addfinalizer(forget)
-    assert calls() == 3
-    assert calls() < 3
+    assert calls() == 6
+    assert calls() == 3  # Stored answers are checked on three clips.
     edit(next(site.glob("*.dist-info/METADATA")), "Version: 1.0", "Version: 1.1")
-    assert calls() == 3
+    assert calls() == 6

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> object:
     # A submodule that is not yet imported is looked for here first.
-    if name in ("__all__", "evaluate", "compare", "load") or name[0].isupper():
+    if name in ("__all__", "evaluate", "compare", "load") or name[:1].isupper():
         return getattr(import_module(".harness.api", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
