@@ -2,20 +2,21 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 from avhbench_shape import CLIPS, avhbench_like_rows
 
 from avconflict.harness.data.formats.plain import questions_from
-from avconflict.harness.data.questions import ALL, MATCHING_TASK, SIGHT_TASK, SOUND_TASK, by_slice
+from avconflict.harness.data.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK, by_slice
 from avconflict.harness.data.rows import Row
 from avconflict.harness.results.gate import Gate
-from avconflict.harness.results.items import Item
-from avconflict.harness.results.metric import score
+from avconflict.harness.results.items import Item, Slice
 from avconflict.harness.results.verdict import Strictness
 from avconflict.harness.stats.estimates import Estimate, clip_numbers
-from avconflict.harness.tasks.yes_no.metrics import score_gaps
+from avconflict.harness.tasks.yes_no.metrics import METRICS
+from avconflict.harness.tasks.yes_no.task import YesNo
 
 DIFFERING = 0.10
 SIZES = (6, 12, 40, 200, CLIPS)
@@ -35,15 +36,26 @@ def five_a_clip(clips: int) -> list[dict[str, str]]:
     ]
 
 
+def gate_between(old: list[Item], new: list[Item], metrics: Collection[str] = YesNo.gated) -> Gate:
+    """The real gate, without the intervals that a result would have."""
+    before = by_slice(old)
+    sides = {name: (Slice(name, before[name]), Slice(name, items)) for name, items in by_slice(new).items()}
+    cells = {(name, own): METRICS[own] for name in sides for own in metrics if METRICS[own].applies(name, before[name])}
+    return Gate(sides, cells, Strictness.tolerance)
+
+
 class Simulation:
     """A Yes-leaning model that finds some clips harder than others, so that a clip's answers are correlated."""
 
-    def __init__(self, rows: list[dict[str, str]] | None = None, seed: int = 0) -> None:
+    def __init__(
+        self, rows: list[dict[str, str]] | None = None, seed: int = 0, metrics: Collection[str] = YesNo.gated
+    ) -> None:
+        self.metrics = metrics
         self.random = np.random.default_rng(seed)
         questions = questions_from([Row("", row) for row in rows or avhbench_like_rows()])
         self.right = [Item(**vars(question), answer=question.label) for question in questions]
         self.wrong = [replace(item, answer=OTHER[item.label]) for item in self.right]
-        self.clips = clip_numbers(self.right)
+        self.clips = clip_numbers([item.video for item in self.right])
         self.truth_yes = np.array([item.label == "Yes" for item in self.right])
 
     def items(self, is_right: np.ndarray) -> list[Item]:
@@ -92,7 +104,7 @@ class Simulation:
         return self.random.random(self.clips.max() + 1)[self.clips]
 
     def failing(self, old: np.ndarray, new: np.ndarray) -> set[str]:
-        gate = Gate({item.id: item for item in self.items(old)}, by_slice(self.items(new)), Strictness.tolerance)
+        gate = gate_between(self.items(old), self.items(new), self.metrics)
         return {metric for name, metric in gate.cells if gate.fails(name, metric)}
 
     def coverage(self, trials: int, slices: set[str] | None = None) -> dict[tuple[str, str], float]:
@@ -120,8 +132,8 @@ class Simulation:
 
 def _estimates(items: list[Item], names: set[str]) -> dict[tuple[str, str], Estimate]:
     slices = by_slice(items)
-    scores = {name: score(slices[name]) | (score_gaps(items) if name == ALL else {}) for name in sorted(names)}
-    return {(name, metric): estimate for name in scores for metric, estimate in scores[name].items()}
+    parts = [Slice(name, slices[name]) for name in sorted(names)]
+    return {(part.name, name): e for part in parts for name in METRICS if (e := METRICS[name].estimate(part))}
 
 
 def _is_countable(metric: str, estimate: Estimate) -> bool:

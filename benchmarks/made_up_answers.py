@@ -5,22 +5,18 @@ from pathlib import Path
 
 from avconflict.harness.data.prompting import Prompting
 from avconflict.harness.model.jobs import Answer
-from avconflict.harness.model.runner import Answerer
+from avconflict.harness.model.runner import Runner
 
 
-def _look_up(answerer, missing):
+def _look_up(runner, asks, keys, label=""):
     said = {
         (path.stem.removesuffix("-old"), row["video_id"], row["text"] + Prompting.suffix): row["prediction"]
         for path in Path().glob("*-old.json")
         for row in json.loads(path.read_text())
     }
     counts = {"video": 128, "audio": 64, "text": 40}
-    replies = {}
-    for key, ask in missing.items():
-        model = ask.checkpoint.variant.name if ask.checkpoint.variant else ask.checkpoint.base.source
-        replies[key] = Answer(said[model, ask.files.picture.stem, ask.prompt.text], [1, 2], input_tokens=counts)
-    answerer._store.put({key: vars(reply) for key, reply in replies.items()})
-    return replies
+    answers = {key: said[ask.model.name, ask.clip.picture.stem, ask.prompt.text] for key in keys for ask in [asks[key]]}
+    yield {key: vars(Answer(text, [1, 2], input_tokens=counts)) for key, text in answers.items()}
 
 
-Answerer._infer = _look_up
+Runner.infer = _look_up

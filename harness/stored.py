@@ -50,7 +50,6 @@ def diff_summary(verdict: Verdict) -> Iterator[str]:
 def report_on(paths: Sequence[Path], options: Options) -> Iterator[str]:
     """Writes the outputs, and yields what to print."""
     outputs, videos, folders = Outputs.of(options), options.videos, [options.baselines] if options.baselines else []
-    outputs.withdraw()
     for folder in filter(None, (options.baselines, videos)):
         if not folder.is_dir():
             raise InputError(f"{folder}: no such folder")

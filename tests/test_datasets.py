@@ -7,14 +7,16 @@ from support.made_up import dataset, question_rows, write_json
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.data.datasets import load_dataset
+from avconflict.harness.results.task import task_named
 
 ROW = {"video_id": "001", "task": "AV Matching", "text": "Matching, or not?", "label": "No"}
+slices = task_named("yes-no").slices
 
 
 def test_avhbench_as_distributed(public_data):
     data = load_dataset(str(public_data / "avhbench" / "QA.json"))
     assert len({question.id for question in data.questions}) == 6408
-    sizes = {name: len(data.slices[name]) for name in ("all", "agreement", "conflict", "unlabelled")}
+    sizes = {name: len(slices(data)[name]) for name in ("all", "agreement", "conflict", "unlabelled")}
     assert sizes == {"all": 5302, "agreement": 3250, "conflict": 1660, "unlabelled": 392}
 
 
@@ -48,11 +50,11 @@ def test_clips_that_name_one_twin_are_one_group(tmp_path):
 
 def test_captions_are_in_no_slice():
     data = dataset([ROW, ROW | {"task": "AV Captioning", "label": "A dog barks."}])
-    assert list(data.slices) == ["all", "conflict", "AV Matching", "AV Matching/conflict"]
+    assert list(slices(data)) == ["all", "conflict", "AV Matching", "AV Matching/conflict"]
 
 
 def test_a_limit_samples_whole_clips_and_samples_nest():
-    small, large = (Counter(q.video for q in dataset(question_rows(50), n).slices["all"]) for n in (5, 20))
+    small, large = (Counter(q.video for q in slices(dataset(question_rows(50), n))["all"]) for n in (5, 20))
     assert (len(small), len(large), set(large.values())) == (5, 20, {5})
     assert small.keys() < large.keys() != {f"{clip:05}" for clip in range(20)}
 
@@ -98,7 +100,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, cause):
     (tmp_path / "q.json").write_bytes(content)
     with pytest.raises(InputError, match=cause) as raised:
-        load_dataset(str(tmp_path / "q.json")).require("yes-no")
+        slices(load_dataset(str(tmp_path / "q.json")))
     assert "q.json" in str(raised.value)
 
 
@@ -129,9 +131,9 @@ def test_a_plain_table_may_give_paths_from_its_own_folder(tmp_path):
     (tmp_path / "q.csv").write_text("video,question,answer\nclips/a.MP4,Dog?,yes\n")
     data = load_dataset(str(tmp_path / "q.csv"))
     assert data.clip_files("clips/a.MP4").paths == (tmp_path / "clips" / "a.MP4",)
-    assert {name: len(own) for name, own in data.slices.items()} == {"all": 1, "unlabelled": 1}
+    assert {name: len(own) for name, own in slices(data).items()} == {"all": 1, "unlabelled": 1}
 
 
 def test_a_task_typed_in_two_ways_is_one_slice():
     data = dataset([ROW | {"task": task} for task in ("Sound", "SOUND", "Sound.", "Sound")])
-    assert {name: len(own) for name, own in data.slices.items()} == {"all": 4, "unlabelled": 4, "Sound": 4}
+    assert {name: len(own) for name, own in slices(data).items()} == {"all": 4, "unlabelled": 4, "Sound": 4}

@@ -13,7 +13,7 @@ def test_a_decoders_effect_by_hand():
     other = run(data, lambda q: OTHER[q.label] if q.text == "Dog seen?" and q.video < "00005" else q.label)
     tally = {"steps": 2, "gated": 1, "passes": 5, "dominance": {"language": 0.75, "video": 0.25}}
     items = {key: replace(item, decoding=tally) for key, item in other.items.items()}
-    effect = next(decoder_effects([greedy, other.model_copy(update={"decoder": "avcd", "items": items})]))
+    effect, *_ = decoder_effects([greedy, other.model_copy(update={"decoder": "avcd"}).with_items(items)])
 
     assert (effect.slice, effect.fixed, effect.broken, effect.changes["accuracy"].value) == ("all", 20, 5, 0.15)
     assert (effect.gated_share, effect.passes_per_answer, effect.dominance) == (0.5, 5, tally["dominance"])

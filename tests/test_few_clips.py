@@ -1,20 +1,18 @@
 """The gate where clips are too few for a test: collapses, sets too small to judge, and the detectable drop."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from avhbench_shape import avhbench_like_rows
+from calibration import gate_between
 from support.made_up import OTHER, dataset, question_rows, run
 
-from avconflict.harness.data.questions import by_slice
-from avconflict.harness.plugin.results import Judged
-from avconflict.harness.report.content import Report, sections
-from avconflict.harness.report.verdicts import outcome
-from avconflict.harness.results.gate import Gate
+from avconflict import compare
+from avconflict.harness.report.content import Report
+from avconflict.harness.results import baselines
 from avconflict.harness.results.items import Item
-from avconflict.harness.results.verdict import Strictness, Verdict, compare
+from avconflict.harness.results.verdict import Strictness
 from avconflict.harness.stats.paired import Paired
 
 OTHERS = dataset(question_rows(12)).questions
@@ -32,16 +30,16 @@ def judged(rows, breaks, **strictness):
     """A perfect run, against one that is wrong where `breaks`."""
     data = dataset(rows)
     new = run(data, lambda q: OTHER[q.label] if breaks(q) else q.label)
-    return new, compare(run(data, lambda q: q.label), new, Strictness(**strictness))
+    return baselines.compare(run(data, lambda q: q.label), new, Strictness(**strictness))
 
 
 def gate(questions, old_wrong, new_wrong):
-    """The real gate, without the intervals. A side is the ids that it gets wrong."""
+    """A side is the ids that it gets wrong."""
     old, new = (
         [Item(**vars(q), answer=OTHER[q.label] if q.id in wrong else q.label) for q in questions]
         for wrong in (old_wrong, new_wrong)
     )
-    return Gate({item.id: item for item in old}, by_slice(new), Strictness.tolerance)
+    return gate_between(old, new)
 
 
 @pytest.mark.parametrize(
@@ -50,11 +48,11 @@ def gate(questions, old_wrong, new_wrong):
     ids=["eight", "ten", "long4"],
 )
 def test_a_collapse_is_red_and_says_why(rows, broken, left, lost):
-    new, comparison = judged(rows, lambda q: int(q.video.lstrip("c")) < broken)
-    headline = comparison.change("all", "accuracy").headline
+    verdict = judged(rows, lambda q: int(q.video.lstrip("c")) < broken)
+    headline = verdict.check("all", "accuracy").headline
     assert f"100.0% -> {left:.1f}%" in headline and f"a collapse ({lost} answers' worth lost)" in headline
-    assert outcome(new, Verdict(comparison)).status == "failed"
-    assert all(change.p <= 0.05 for change in comparison.regressions if "p = " in change.headline)
+    assert verdict.status == "failed"
+    assert all(change.p <= 0.05 for change in verdict.regressions if "p = " in change.headline)
 
 
 @pytest.mark.parametrize("each", [1, 5, 40])
@@ -74,7 +72,9 @@ def test_a_nine_clip_task_inside_avhbench_is_red():
     questions = dataset(avhbench_like_rows() + grid(9, 1, "Small")).questions
     small = {question.id for question in questions if question.task == "Small"}
     churn = [q.id for q in random.Random(0).sample(questions, 530) if q.id not in small]
-    assert gate(questions, set(churn[::2]), small | set(churn[1::2])).fails("Small", "accuracy") == "collapse"
+    assert (
+        gate(questions, set(churn[::2]), small | set(churn[1::2])).fails("Small", "accuracy").startswith("a collapse")
+    )
 
 
 @pytest.mark.parametrize("clips", [1, 2, 4, 8])
@@ -83,8 +83,8 @@ def test_scores_collapse_too(kind, metric, clips):
     labels = [f"red{n} dog{n} barks{n} loudly{n}" for n in range(8)]
     data = dataset(grid(max(clips, 1 + (metric == "cider")), 1, labels=labels))
     good, bad = (run(data, answer, kind=kind) for answer in (lambda q: q.label, lambda q: f"nothing {q.video}"))
-    assert compare(good, bad, Strictness()).change("all", metric).regressed
-    assert not compare(bad, good, Strictness()).regressions
+    assert compare(good, bad).check("all", metric).regressed
+    assert not compare(bad, good).regressions
 
 
 @pytest.mark.parametrize("scale", [0.1, 1, 10])
@@ -105,29 +105,27 @@ def test_thirty_questions_may_lose_a_fifth_and_two(lost, fails):
 
 @pytest.mark.parametrize(("clips", "each", "small"), [(5, 40, True), (29, 1, True), (6, 5, False), (30, 1, False)])
 def test_a_small_set_is_never_said_to_have_no_regression(clips, each, small):
-    new, comparison = judged(grid(clips, each), lambda q: (q.video, q.text) == ("c0", "q0?"))
-    said = str(outcome(new, Verdict(comparison)))
+    verdict = judged(grid(clips, each), lambda q: (q.video, q.text) == ("c0", "q0?"))
+    said = str(verdict)
     assert ("too small to judge" in said, "no regression" in said) == (small, not small)
-    assert not Verdict(comparison).regressed
-    report = Report(sections([Judged(key=new.key, verdict=Verdict(comparison), run=new)]))
+    assert not verdict.regressed
+    report = Report([verdict])
     assert report.title == ("Too small to judge" if small else "Passed")
 
 
 def test_small_slices_are_named_once_unless_they_failed_or_were_not_selected():
     rows = question_rows(60) + grid(2, 1, "Tiny") + grid(9, 1, "Small")
-    new, comparison = judged(rows, lambda q: False)
-    assert outcome(new, Verdict(comparison)).remarks == [
-        "Slices too small to judge (under 6 clips or 30 questions): unlabelled; Small; Tiny"
-    ]
-    assert replace(comparison, selected=[("Tiny", "accuracy")]).is_too_small
-    assert not replace(comparison, selected=[("all", "accuracy")]).too_small
-    assert judged(rows, lambda q: q.task == "Small")[1].too_small == ["Tiny"]
+    verdict = judged(rows, lambda q: False)
+    assert verdict.remarks == ["Slices too small to judge (under 6 clips or 30 questions): unlabelled; Small; Tiny"]
+    assert judged(rows, lambda q: False, selected=[("Tiny", "accuracy")]).status == "too small"
+    assert "too small" not in str(judged(rows, lambda q: False, selected=[("all", "accuracy")]))
+    assert judged(rows, lambda q: q.task == "Small").remarks[-1].endswith("questions): Tiny")
 
 
 def test_an_exact_comparison_judges_any_size_and_gives_its_own_reason():
-    assert not judged(grid(2, 5), lambda q: False, exact=True)[1].too_small
-    _, comparison = judged(grid(2, 5), lambda q: (q.video, q.text) == ("c0", "q0?"), exact=True)
-    assert "answers changed in an exact comparison" in comparison.change("all", "accuracy").headline
+    assert "too small" not in str(judged(grid(2, 5), lambda q: False, exact=True))
+    verdict = judged(grid(2, 5), lambda q: (q.video, q.text) == ("c0", "q0?"), exact=True)
+    assert "answers changed in an exact comparison" in verdict.check("all", "accuracy").headline
 
 
 @pytest.mark.parametrize("churn", [0, 0.1])
@@ -140,10 +138,10 @@ def test_the_detectable_drop_fails_and_half_of_it_does_not(clips, each, churn):
         ids, flips = numbers.sample(own, len(own)), round(churn * len(own) / 2)
         return gate(questions, set(ids[:flips]), set(ids[flips : 2 * flips + count]))
 
-    count = round(after_breaking(0).detectable_drop("Own") * len(own))
+    count = round(after_breaking(0).detectable_drop("Own", "accuracy") * len(own))
     assert sum(bool(after_breaking(count).fails("Own", "accuracy")) for _ in range(5)) >= 4
     assert sum(bool(after_breaking(count // 2).fails("Own", "accuracy")) for _ in range(5)) <= 1
 
 
 def test_no_drop_is_detectable_where_losing_everything_passes():
-    assert gate([*dataset(grid(2, 1, "Tiny")).questions, *OTHERS], (), ()).detectable_drop("Tiny") is None
+    assert gate([*dataset(grid(2, 1, "Tiny")).questions, *OTHERS], (), ()).detectable_drop("Tiny", "accuracy") is None

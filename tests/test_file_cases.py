@@ -9,18 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.made_up import dataset, write_json
 
+from avconflict import evaluate
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.fill import Failure
 from avconflict.harness.data import rows as tables
 from avconflict.harness.data.columns import bare_file
 from avconflict.harness.data.datasets import load_dataset
 from avconflict.harness.data.prompting import Prompting
-from avconflict.harness.evaluation import build_run
-from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.jobs import Answer
 from avconflict.harness.model.predictions import match_predictions
 from avconflict.harness.model.specs import parse_model, split_name
-from avconflict.harness.plugin.planning import Need
+from avconflict.harness.results.task import task_named
 
 CASES = Path(__file__).parent / "data" / "cases"
 DOG = {"video": "a", "question": "Is the dog barking?", "answer": "Yes"}
@@ -28,10 +27,7 @@ CAT = {"video": "a", "question": "Is the cat purring?", "answer": "No"}
 
 
 def scored(questions, predictions, kind="yes-no"):
-    data, model = load_dataset(str(questions)), parse_model(f"predictions:{predictions}")
-    data.require(kind)
-    replies = match_predictions(Path(model.source.removeprefix("predictions:")), data, Prompting())
-    return build_run(Need(model, data, Decoder(), frozenset(["all"]), kind), replies, {})
+    return evaluate(f"predictions:{predictions}", questions, task=kind)
 
 
 def accuracy(*arguments):
@@ -79,7 +75,10 @@ def test_cmms_template_gives_its_two_figures():
 
 def test_activitynets_example_submission(public_data):
     folder = public_data / "activitynet-qa"
-    items = scored(folder / "val_q.json", folder / "pred_val_example.json", "qa").items.values()
+    result = scored(folder / "val_q.json", folder / "pred_val_example.json", "qa")
+    assert "by its makers' rule, where 2 is not two, the accuracy is 39.8%" in str(result)
+    assert result.metrics["all"]["accuracy"].value == pytest.approx(0.3985, abs=5e-5)
+    items = result.items.values()
     same = {item.id for item in items if item.answer == item.label.lower()}
     assert round(100 * len(same) / len(items), 2) == 39.84  # by its makers' rule
     differences = [(item.answer, item.label) for item in items if item.scores["accuracy"] != (item.id in same)]
@@ -150,9 +149,8 @@ def test_any_column_can_be_named(tmp_path):
 def test_a_scripts_failure_is_no_answer(file):
     folder, is_open = CASES / "failure-text-scored", file.startswith("open")
     questions, kind = ("open_questions.json", "qa") if is_open else ("questions.json", "yes-no")
-    run = scored(folder / questions, folder / f"{file}.jsonl", kind)
-    assert [item.video for item in run.items.values() if item.answer is None] == ["a2", "a2"]
-    assert "all" not in run.metrics
+    with pytest.raises(InputError, match=r"2 of 4 questions have no answer:(\n.*a2 .*){2}$"):
+        scored(folder / questions, folder / f"{file}.jsonl", kind)
 
 
 @pytest.mark.parametrize("label", ["Yes", "harp"])
@@ -249,23 +247,23 @@ CHOICE = {"video": "a", "question": "What is heard?", "answer": "A"}
 )
 def test_options_that_the_model_would_not_see_are_refused(tmp_path, options):
     data = load_dataset(str(write_json(tmp_path / "q.json", [CHOICE | options, DOG | {"options": ["Yes", "No"]}])))
-    data.require("yes-no")
+    task_named("yes-no").slices(data)
     with pytest.raises(InputError, match=r"row 1: `\w+` holds options"):
-        data.require("qa")
+        task_named("qa").slices(data)
 
 
 @pytest.mark.parametrize("more", [{}, {"options": ["A. harp", "B. drum"]}, {"A": "harp", "B": "drum", "C": None}])
 def test_options_in_the_questions_text_are_asked(tmp_path, more):
     row = CHOICE | {"question": "What is heard?\nA. harp\nB. drum"} | more
     data = load_dataset(str(write_json(tmp_path / "q.json", [row])))
-    data.require("qa")
-    assert [question.text for question in data.slices_of("qa")["all"]] == [row["question"]]
+    task_named("qa").slices(data)
+    assert [question.text for question in task_named("qa").slices(data)["all"]] == [row["question"]]
 
 
 @pytest.mark.parametrize("kind", ["qa", "captions"])
 def test_a_list_of_choices_is_refused(kind):
     with pytest.raises(InputError, match="`choice` holds options"):
-        load_dataset(str(CASES / "options-dropped/questions.json")).require(kind)
+        task_named(kind).slices(load_dataset(str(CASES / "options-dropped/questions.json")))
 
 
 @pytest.mark.parametrize(
@@ -273,7 +271,7 @@ def test_a_list_of_choices_is_refused(kind):
 )
 def test_multiple_choice_benchmarks_are_refused(public_data, file):
     with pytest.raises(InputError, match="holds options"):
-        load_dataset(str(public_data / file)).require("qa")
+        task_named("qa").slices(load_dataset(str(public_data / file)))
 
 
 def test_parquet_and_workbooks_read_like_json(tmp_path):

@@ -5,35 +5,28 @@ from dataclasses import replace
 from itertools import product
 
 import pytest
+from support.in_process import command, suite
 from support.made_up import dataset, run, write_json, write_predictions
-from support.suite import command, suite
 
+from avconflict import compare
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.options import Options
 from avconflict.harness.compute.fill import Failure
-from avconflict.harness.data.own_reader import OwnReader
-from avconflict.harness.data.prompting import Marking, Prompt
+from avconflict.harness.data.own_reader import own_reader
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.data.questions import Question
-from avconflict.harness.evaluation import build_run
-from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.external import Serving
 from avconflict.harness.model.jobs import Answer
+from avconflict.harness.model.kinds import Setup
 from avconflict.harness.model.runner import Ask
-from avconflict.harness.model.specs import ModelSpec, parse_model
-from avconflict.harness.plugin.planning import Need
+from avconflict.harness.model.specs import parse_model
 from avconflict.harness.reasoning_room import with_room
 from avconflict.harness.results.items import Item
-from avconflict.harness.results.verdict import Strictness, compare
 from avconflict.harness.tasks.open_answers.qa import matches
-from avconflict.harness.tasks.open_answers.scoring import scored_alike
 
 
 def rows(labels, task="Sound"):
     return [{"video_id": f"a{n}", "task": task, "text": "What is heard?", "label": own} for n, own in enumerate(labels)]
-
-
-def built(data, reply, kind="yes-no", **marking):
-    need = Need(ModelSpec("m", ""), data, Decoder(), frozenset(["all"]), kind)
-    return build_run(need, {own.id: reply(own) for own in need.questions}, {}, marking=Marking(**marking))
 
 
 def value(scored, metric="accuracy"):
@@ -83,7 +76,7 @@ def test_captions_without_spaces_score_and_are_gated(parts):
     bad = run(data, lambda q: "洪昃天宇荒黄", kind="captions")
     assert value(good, "cider") > 5 and value(good, "meteor") > 0.9 and value(bad, "cider") == 0
     assert value(good, "common_opening") == pytest.approx(1 / 3, abs=1e-6)
-    assert {"cider", "meteor"} <= {change.metric for change in compare(good, bad, Strictness()).regressions}
+    assert {"cider", "meteor"} <= {change.metric for change in compare(good, bad).regressions}
 
 
 @pytest.mark.parametrize(
@@ -97,9 +90,9 @@ def test_matching_without_spaces(answer, label, expected):
 def test_scores_stored_by_an_earlier_reader_are_taken_again(kind, own, metric):
     now = run(dataset(own), lambda q: f"<think>Hmm.</think>{q.label}", kind=kind)
     stale = {key: replace(item, scores=dict.fromkeys(item.scores, 0)) for key, item in now.items.items()}
-    old = now.model_copy(update={"items": stale, "provenance": {"questions": now.provenance["questions"]}})
+    old = now.model_copy(update={"provenance": {"questions": now.questions}}).with_items(stale)
     for new, change in ((now, 0), (run(dataset(own), lambda q: "zzz", kind=kind), -value(now, metric))):
-        assert compare(*scored_alike(old, new), Strictness()).change("all", metric).change == pytest.approx(change)
+        assert compare(old, new).check("all", metric).change == pytest.approx(change)
 
 
 @pytest.mark.parametrize(("kind", "own"), [("yes-no", YES_NO), ("qa", OPEN)])
@@ -107,9 +100,12 @@ def test_missing_answers_count_as_wrong_only_on_request(kind, own):
     def reply(question):
         return Answer(question.label) if question.video < "a2" else Failure("crashed")
 
-    strict, lenient = (built(dataset(own), reply, kind, missing_as_wrong=switch) for switch in (False, True))
-    assert len(strict.unanswered) == 2 and not strict.metrics and "missing_as_wrong" not in strict.provenance
-    assert value(lenient) == 0.5 and not lenient.unanswered and lenient.provenance["missing_as_wrong"]
+    strict, lenient = (run(dataset(own), reply, kind=kind, missing_as_wrong=switch) for switch in (False, True))
+    with pytest.raises(InputError, match="2 of 4 questions have no answer"):
+        strict.refuse_unanswered()
+    lenient.refuse_unanswered()
+    assert not strict.metrics and "missing_as_wrong" not in strict.provenance
+    assert value(lenient) == 0.5 and lenient.provenance["missing_as_wrong"]
     assert lenient.notes == ["2 of 4 questions have no answer, and count as wrong"]
 
 
@@ -117,7 +113,7 @@ def test_reasoning_that_a_template_opened_and_the_limit_cut_has_no_answer():
     def reply(question):
         return Answer("Hmm.</think>Yes") if question.label == "Yes" else Answer("No rush", truncated=True)
 
-    assert value(built(dataset(YES_NO), reply), "parse_rate") == 0.5
+    assert value(run(dataset(YES_NO), reply), "parse_rate") == 0.5
 
 
 @pytest.mark.parametrize(
@@ -132,7 +128,7 @@ def test_reasoning_that_a_template_opened_and_the_limit_cut_has_no_answer():
 def test_a_bad_reader_is_named(tmp_path, monkeypatch, target, cause):
     monkeypatch.syspath_prepend(tmp_path)  # So that the path is put back afterwards.
     with pytest.raises(InputError, match=f"{target}: .*{cause}"):
-        OwnReader(target, tmp_path)("Yes")
+        own_reader(Options(answer_reader=target))("Yes")
 
 
 def test_a_users_reader_is_run_once_and_its_readings_are_stored(tmp_path):
@@ -156,7 +152,7 @@ def test_a_users_reader_is_run_once_and_its_readings_are_stored(tmp_path):
 
 def asked(tmp_path, source, whole, label="Yes", room=True):
     """Twenty questions to a model whose tokens are words: its texts, and how many were asked again."""
-    checkpoint, again = parse_model(source, tmp_path, Serving()).checkpoint(), []
+    model, again = parse_model(source, tmp_path, Serving()), []
 
     def reply(ask):
         words, limit = whole.split(" "), ask.prompt.max_new_tokens
@@ -169,7 +165,7 @@ def asked(tmp_path, source, whole, label="Yes", room=True):
     def read(ask, own):
         return Item("id", "v", "", "?", label, "unlabelled", getattr(own, "text", None))
 
-    asks = [Ask(checkpoint, Decoder(), tmp_path, Prompt(str(number), 8)) for number in range(20)]
+    asks = [Ask(model, Setup(), tmp_path, Prompt(str(number), 8)) for number in range(20)]
     replies, _ = with_room({ask: reply(ask) for ask in asks}, answer, read)
     return {getattr(own, "text", None) for own in replies.values()}, len(again)
 

@@ -5,14 +5,15 @@ import json
 from collections import Counter
 
 import pytest
+from support.in_process import suite
 from support.made_up import write_json
-from support.suite import suite
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.data.datasets import load_dataset
 from avconflict.harness.data.prompting import Prompting
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.model.predictions import match_predictions
+from avconflict.harness.results.task import task_named
 
 MUSIC = {
     "video_id": "00000007",
@@ -41,7 +42,7 @@ CMM = [
 
 
 def sizes(data, kind):
-    return {name: len(questions) for name, questions in data.slices_of(kind).items()}
+    return {name: len(questions) for name, questions in task_named(kind).slices(data).items()}
 
 
 @pytest.mark.parametrize(("name", "total"), [("real", 7402), ("fake", 1783)])

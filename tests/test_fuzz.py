@@ -8,13 +8,15 @@ import re
 import tomllib
 from contextlib import chdir, suppress
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from support.external import CLIPS
 from support.made_up import question_rows, write_json
+from support.suite import DEMO_VIDEOS
 
+from avconflict.harness.base import registry
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.files import file_name
 from avconflict.harness.compute.cache import parse_size
@@ -24,18 +26,18 @@ from avconflict.harness.data.datasets import load_dataset
 from avconflict.harness.data.prompting import Prompt, Prompting
 from avconflict.harness.data.reading import parse
 from avconflict.harness.data.rows import read_rows
-from avconflict.harness.mechanism.settings import ProbeSettings
+from avconflict.harness.mechanism.analysis import layers_in
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.perturbations import Inputs
-from avconflict.harness.model.checkpoints import external_checkpoint, find_checkpoint
-from avconflict.harness.model.decoders import CHOICES, DEFAULTS, Decoder, parse_decoder, parse_sweep
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.model.decoders import PLAIN, Decoder
 from avconflict.harness.model.interventions import read_intervention, write_intervention
 from avconflict.harness.model.jobs import Answer, ClipRequests, Request
 from avconflict.harness.model.predictions import match_predictions
 from avconflict.harness.model.specs import parse_model
 from avconflict.harness.model.variants import read_record, write_record
-from avconflict.harness.results.baselines import against
-from avconflict.harness.results.files import read_results, write_baseline
+from avconflict.harness.results.baselines import compare
+from avconflict.harness.results.files import read_results
 from avconflict.harness.results.verdict import Strictness
 from avconflict.models.external.runner import RunningModel
 from avconflict.training.recipe import Recipe, load_recipe
@@ -196,24 +198,29 @@ def test_a_name_becomes_one_file_name_of_its_own(folder, name, other):
     assert (file_name(name) == file_name(other)) == (name == other)
 
 
+DECODERS = {name: registry.load("decoders", name) for name in registry.names("decoders")}
+FIELDS = {key: field.annotation for kind in DECODERS.values() for key, field in kind.model_fields.items()}
+CHOICES = {key: get_args(kind) for key, kind in FIELDS.items() if get_origin(kind) is Literal}
+
+
 @st.composite
 def decoder_texts(draw):
-    name = draw(st.sampled_from(list(DEFAULTS)))
-    keys = draw(st.lists(st.sampled_from(["alpha", *DEFAULTS[name]]), max_size=3))
+    name = draw(st.sampled_from(list(DECODERS)))
+    keys = draw(st.lists(st.sampled_from(["alpha", *DECODERS[name].setting_names()]), max_size=3))
     numbers = st.sampled_from(NUMBERS) | st.floats(0, 1).map(str) | st.sampled_from(AWKWARD)
     values = [st.sampled_from(CHOICES[key]) if key in CHOICES else numbers for key in keys]
     sweeps = ["/".join(draw(st.lists(value, min_size=1, max_size=2))) for value in values]
     return f"{name}:" + ",".join(f"{key}={sweep}" for key, sweep in zip(keys, sweeps, strict=True))
 
 
-@given(decoder_texts() | phrases(*DEFAULTS, *NUMBERS, ":", ",", "=", "/", "beta"))
+@given(decoder_texts() | phrases(*DECODERS, *NUMBERS, ":", ",", "=", "/", "beta"))
 @example("vcd:seed=" + TOO_LONG_FOR_INT)
 def test_decoders(text):
     decoders = []
     with suppress(InputError):
-        decoders = parse_sweep(text)
+        decoders = Decoder.sweep(text)
     for decoder in decoders:
-        assert parse_decoder(str(decoder)) == decoder
+        assert Decoder.parse(str(decoder)) == decoder
         assert json.loads(json.dumps(decoder.provenance, allow_nan=False)) == decoder.provenance
 
 
@@ -228,9 +235,9 @@ def test_devices(text):
 @example(TOO_LONG_FOR_INT, 28)
 def test_layer_ranges(text, count):
     with suppress(InputError):
-        layers = ProbeSettings(layers=text).audited_layers(count)
+        layers = layers_in(text, count)
         assert set(layers) <= set(range(count))
-        assert ProbeSettings(layers=f"{layers[0]}-{layers[-1]}").audited_layers(count) == layers
+        assert layers_in(f"{layers[0]}-{layers[-1]}", count) == layers
 
 
 @given(phrases("K", "m", "GiB", "B", ".", *NUMBERS))
@@ -246,9 +253,9 @@ def test_results_that_open_can_be_gated_against_and_written_back(folder, name, d
     path = saved(folder / "results.json", data.draw(json_files(stored(name))))
     with suppress(InputError):
         for result, sound in zip(read_results(path), read_results(STORED / name), strict=False):
-            write_baseline(folder / "baseline.json", result)
+            result.save(folder / "baseline.json")
             assert read_results(folder / "baseline.json") == [result]
-            against(result, sound, Strictness())
+            compare(result, sound, Strictness())
 
 
 @pytest.mark.parametrize("bound", ["NaN", "-Infinity", "1e400"])
@@ -315,11 +322,13 @@ GREETING, REPLY = {"protocol": 1, "hears": False}, {"id": 1, "answers": ["Yes"],
 def test_a_workers_lines(folder, greeting, reply):
     saved(folder / "lines", b"@avconflict %s\n@avconflict %s\n" % (greeting, reply))
     model = parse_model("worker:sh -c 'cat lines; read request'", folder).external
-    request = Request("key", external_checkpoint(model), Decoder(), Prompt("Dog?", 8))
+    request = Request("key", None, PLAIN, Prompt("Dog?", 8))
     with suppress(InputError):
         running = RunningModel(model, Inputs(), Placement(("cpu",), 1))
         try:
-            (result,) = running.answer(ClipRequests(ClipFiles.of(CLIPS[0]), (request,))).values()
+            (result,) = running.answer(
+                ClipRequests(ClipFiles.of(min(DEMO_VIDEOS.iterdir())), (request,)), Inputs()
+            ).values()
         finally:
             if process := running._model._process:
                 process.lost("")

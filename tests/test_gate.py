@@ -5,9 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.made_up import OTHER, dataset, question_rows, run
 
+from avconflict import compare
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.results.baselines import judge
-from avconflict.harness.results.verdict import Strictness, compare
+from avconflict.harness.results.baselines import Baseline
+from avconflict.harness.results.verdict import Strictness
 from avconflict.harness.tasks.yes_no.findings import bias_against_baseline, findings
 
 DATA = dataset(question_rows(400))
@@ -28,11 +29,11 @@ def broken_on(clips):
 
 
 def failures(old, new, **strictness):
-    return {(change.slice, change.metric) for change in compare(old, new, Strictness(**strictness)).regressions}
+    return {(change.slice, change.metric) for change in compare(old, new, **strictness).regressions}
 
 
 def test_a_regression_gives_old_new_interval_and_the_flipped_questions():
-    change = compare(PERFECT, broken_on(100), Strictness()).change("all", "accuracy")
+    change = compare(PERFECT, broken_on(100)).check("all", "accuracy")
     assert (change.old, change.new, change.regressed, change.flipped) == (1, 0.95, True, 100)
     assert -0.06 < change.low < -0.055 and -0.045 < change.high < -0.04  # 1.96 standard errors are 0.0085
     assert "100.0% -> 95.0%, -5.0 points [" in str(change)
@@ -62,14 +63,14 @@ def test_exact_fails_on_any_changed_answer():
 
 @pytest.mark.parametrize("new", [(0.8, 0.6), (0.6, 0.8)])
 def test_bias_fails_in_either_direction_and_is_put_in_words(new):
-    comparison = compare(scoring(0.7, 0.7), scoring(*new), Strictness())
-    assert comparison.change("all", "yes_rate").regressed and not comparison.change("all", "accuracy").regressed
+    comparison = compare(scoring(0.7, 0.7), scoring(*new))
+    assert comparison.check("all", "yes_rate").regressed and not comparison.check("all", "accuracy").regressed
     assert "bias moved, with no clear change in accuracy" in next(bias_against_baseline(comparison))
 
 
 def test_a_shift_in_bias_that_comes_with_a_gain_passes():
-    comparison = compare(scoring(0.9, 0.3), scoring(0.9, 0.8, seed=1), Strictness())
-    assert comparison.change("all", "yes_rate").p < 0.001
+    comparison = compare(scoring(0.9, 0.3), scoring(0.9, 0.8, seed=1))
+    assert comparison.check("all", "yes_rate").p < 0.001
     assert not comparison.regressions
 
 
@@ -79,7 +80,7 @@ def test_sentences_fail_instruction_following_and_nothing_else():
 
 
 def test_slices_with_one_label_have_no_yes_rate_gate():
-    gated = {change.slice for change in compare(PERFECT, PERFECT, Strictness()).changes if change.metric == "yes_rate"}
+    gated = {change.slice for change in compare(PERFECT, PERFECT).checks if change.metric == "yes_rate"}
     assert PERFECT.metrics.keys() - gated == {"AV Matching/agreement", "AV Matching/conflict"}
 
 
@@ -100,24 +101,24 @@ def test_a_change_that_only_fixes_answers_never_fails(habit, fixed_label, skill,
 )
 def test_a_baseline_for_other_questions_is_incomparable(rows):
     with pytest.raises(InputError, match="incomparable"):
-        compare(PERFECT, run(dataset(rows), lambda q: q.label), Strictness())
+        compare(PERFECT, run(dataset(rows), lambda q: q.label))
 
 
 def test_a_narrowed_run_compares_with_a_full_baseline_but_not_the_reverse():
     narrowed = run(dataset(question_rows(400), limit=50), lambda q: q.label, slices=["conflict"])
-    assert {change.slice for change in compare(PERFECT, narrowed, Strictness()).changes} == narrowed.metrics.keys()
+    assert {change.slice for change in compare(PERFECT, narrowed).checks} == narrowed.metrics.keys()
     assert "all" not in narrowed.metrics
     with pytest.raises(InputError, match="the baseline lacks"):
-        compare(narrowed, PERFECT, Strictness())
+        compare(narrowed, PERFECT)
 
 
 def test_an_update_neither_hides_a_fuller_baseline_nor_replaces_one_with_a_control(tmp_path):
     folders = [tmp_path / "own", tmp_path / "packaged"]
-    assert judge(PERFECT, folders[1:], Strictness(), update=True).written
+    assert Baseline(PERFECT.key, folders[1:]).verdict(PERFECT, Strictness(), update=True).status == "stored"
     narrowed = run(dataset(question_rows(400), limit=5), lambda q: "Yes")
     muted = PERFECT.model_copy(update={"provenance": PERFECT.provenance | {"mute": True}})
     for refused in (narrowed, muted):
-        assert "left as it is" in judge(refused, folders, Strictness(), update=True).problem
+        assert "left as it is" in Baseline(PERFECT.key, folders).verdict(refused, Strictness(), update=True).reason
     assert not folders[0].exists()
 
 
@@ -137,4 +138,4 @@ def test_ids_that_lost_their_zeros_are_named_as_the_cause():
         run(dataset(own), lambda q: q.label) for own in (rows, [r | {"video_id": int(r["video_id"])} for r in rows])
     )
     with pytest.raises(InputError, match="leading zeros"):
-        compare(old, new, Strictness())
+        compare(old, new)

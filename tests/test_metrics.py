@@ -7,10 +7,15 @@ from hypothesis import strategies as st
 from scipy import stats
 from support.made_up import item
 
-from avconflict.harness.results.metric import score
-from avconflict.harness.stats.paired import Answers, PairedChange
+from avconflict.harness.results.items import Slice
 from avconflict.harness.stats.resampling import holm, resample, sign_flip_tails
-from avconflict.harness.tasks.yes_no.metrics import score_change, score_gaps
+from avconflict.harness.tasks.yes_no.metrics import METRICS, score_change
+
+
+def score(items, name="part"):
+    """Only the slice `all` has the gaps."""
+    part = Slice(name, items)
+    return {name: estimate for name, metric in METRICS.items() if (estimate := metric.estimate(part))}
 
 
 def on_own_clips(*groups):
@@ -69,13 +74,13 @@ def test_the_matched_gap_by_hand():
         (2, "No", "No", "a", "conflict"), (6, "No", "Yes", "a", "conflict"),
         (5, "No", "Yes", "b", "conflict"), (7, "No", "No", "a", "unlabelled"),
     )  # fmt: skip
-    gaps = score_gaps(items)
+    gaps = score(items, "all")
     assert gaps["conflict_gap"].value == pytest.approx(10 / 11 - 3 / 14, abs=1e-6)
     weights = stats.hmean([9, 1]), stats.hmean([2, 8])
     assert gaps["matched_conflict_gap"].value == pytest.approx(
         np.average([0, 1 / 2 - 2 / 8], weights=weights), abs=1e-6
     )
-    assert score_gaps(items[:9])["conflict_gap"].value is None
+    assert score(items[:9], "all")["conflict_gap"].value is None
 
 
 @pytest.mark.parametrize(("right", "total"), [(70, 100), (399, 400), (3, 20)])
@@ -96,7 +101,7 @@ def test_one_flipped_answer_is_no_evidence_of_a_change():
     after = on_own_clips((1, "Yes", "No"), (49, "Yes", "Yes"), (50, "No", "No"))
     for change in score_change(before, after, ["accuracy", "d_prime", "criterion"]).values():
         assert change.low < 0 < change.high
-    low, high = PairedChange("accuracy", Answers(before), Answers(after)).interval()
+    low, high = METRICS["accuracy"].pair(Slice("all", before), Slice("all", after)).interval()
     assert low < -0.01 < 0 < high
 
 

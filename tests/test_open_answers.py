@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from scipy import stats
 from support.made_up import dataset, run
 
+from avconflict import compare
 from avconflict.harness.data.datasets import load_dataset
 from avconflict.harness.data.questions import Question
-from avconflict.harness.results.verdict import Strictness, compare
+from avconflict.harness.results.task import task_named
 from avconflict.harness.stats.paired import Paired
 from avconflict.harness.tasks.open_answers.caption_scores import caption_scores, tokens
 from avconflict.harness.tasks.open_answers.qa import matches
@@ -57,7 +58,7 @@ def cider_d(answer, references, corpus):
 @given(st.lists(st.tuples(st.integers(0, 4), SENTENCES, SENTENCES), min_size=1, max_size=8))
 def test_cider_follows_its_paper_with_pooled_references(rows):
     data = captions([label for _, label, _ in rows], [video for video, _, _ in rows])
-    asked = data.slices_of("captions")["all"]
+    asked = task_named("captions").slices(data)["all"]
     answers = {question.id: answer for question, (_, _, answer) in zip(asked, rows, strict=False)}
     assert len(asked) == len({video for video, _, _ in rows})
     pooled = {q.video: [own.label.split() for own in data.questions if own.video == q.video] for q in data.questions}
@@ -85,7 +86,7 @@ def test_avhbench_captions_score_as_a_naive_count_does(public_data):
     data = load_dataset(str(public_data / "avhbench" / "QA.json"))
     with (public_data / "predictions" / "align_ft.csv").open() as file:
         said = {r["video_id"]: r["prediction"] for r in csv.DictReader(file) if r["task"] == "AV Captioning"}
-    scored = run(data, lambda question: said[question.video], kind="captions")
+    scored = run(data, lambda question: said.get(question.video), kind="captions")
     openings = Counter(tuple(text.lower().replace(",", " ").split()[:4]) for text in said.values())
     assert scored.metrics["all"]["common_opening"].n == 1106
     assert scored.metrics["all"]["common_opening"].value == pytest.approx(max(openings.values()) / 1106, abs=1e-6)
@@ -152,13 +153,13 @@ def test_captions_from_a_prior_fail_and_better_ones_pass():
     good = run(data, lambda question: question.label, kind="captions")
     prior = run(data, lambda q: q.label[:24] if q.video < "010" else "A person is playing music", kind="captions")
     assert prior.metrics["all"]["common_opening"].value == 0.75
-    assert {change.metric for change in compare(fair, prior, Strictness()).regressions} == {
+    assert {change.metric for change in compare(fair, prior).regressions} == {
         "cider",
         "meteor",
         "common_opening",
     }
-    assert not compare(fair, good, Strictness()).regressions
-    assert not compare(prior, fair, Strictness()).regressions
+    assert not compare(fair, good).regressions
+    assert not compare(prior, fair).regressions
 
 
 @pytest.mark.parametrize(("moved", "fails"), [(range(59, 75), True), (range(30), False)])
@@ -174,7 +175,7 @@ def test_a_second_opening_that_overtakes_the_first_is_judged_by_the_captions_tha
         taken = "Five six seven eight" if fails else f"Other {question.video}"
         return taken if int(question.video) in moved else old(question)
 
-    comparison = compare(*(run(data, side, kind="captions") for side in (old, new)), Strictness())
-    change = comparison.change("all", "common_opening")
+    comparison = compare(*(run(data, side, kind="captions") for side in (old, new)))
+    change = comparison.check("all", "common_opening")
     assert (change.regressed, change.flipped) == (fails, len(moved))
     assert -1 <= change.low <= change.high <= 1

@@ -4,9 +4,10 @@ import json
 from dataclasses import dataclass, field
 
 import pytest
+from support.in_process import command, suite
 from support.made_up import question_rows, write_json, write_predictions
 from support.stand_in_server import serving
-from support.suite import DEMO_VIDEOS, command, suite
+from support.suite import DEMO_VIDEOS
 
 from avconflict.models.external.judge import read_verdict
 
@@ -60,9 +61,9 @@ def test_captions_have_a_baseline_of_their_own_and_fail_on_a_prior(tmp_path):
     assert failed.status == 1
     assert '24 of 24 open with "a person is playing"' in failed.output
     assert "common_opening on conflict: 0.0% -> 100.0%" in failed.output
-    assert "cider on all: 1000.0 -> 0.0" in failed.output
+    assert "cider on all: 1,000.0 -> 0.0" in failed.output
     compared = command(tmp_path, "diff", "baselines", "results.json")
-    assert compared.status == 1 and "cider on all: 1000.0 -> 0.0" in compared.output
+    assert compared.status == 1 and "cider on all: 1,000.0 -> 0.0" in compared.output
 
 
 def test_a_missing_caption_fails_the_run_and_shrinks_nothing(tmp_path):
@@ -79,16 +80,18 @@ def test_a_suite_says_so_when_the_file_has_nothing_for_it(tmp_path):
     assert done.status == 4 and "q.json: no row asks for a caption" in done.output
 
 
-def test_open_questions_are_matched_and_judged_by_type(tmp_path):
+def test_open_questions_are_matched_and_judged_by_type(tmp_path, monkeypatch):
     write_json(tmp_path / "q.json", OPEN)
     write_predictions(tmp_path / "said.json", OPEN, lambda row: SAID[row["answer"]])
     keys = {"AVCONFLICT_API_KEY": "for-the-model", "AVCONFLICT_JUDGE_API_KEY": "for-the-judge"}
+    for name, key in keys.items():
+        monkeypatch.setenv(name, key)
     with serving(Judge(babbles_at="2.")) as judge:
         judged = [*GIVEN, f"--av-judge=openai:fair@{judge.url}"]
-        stopped = suite(tmp_path, *judged, "--av-update", name="qa", **keys)
+        stopped = suite(tmp_path, *judged, "--av-update", name="qa")
         assert stopped.status == 4 and "no verdict on 1 of 3 answers" in stopped.output
         judge.babbles_at, judge.asked = None, []
-        done = suite(tmp_path, *judged, "--av-update", "--av-concurrency=2", name="qa", **keys)
+        done = suite(tmp_path, *judged, "--av-update", "--av-concurrency=2", name="qa")
         assert [graded["answer"] for graded in judge.asked] == ["2."]
     assert done.status == 0, done.output
     assert judge.keys == {"Bearer for-the-judge"}
@@ -115,7 +118,13 @@ def test_a_model_is_told_to_be_brief_only_where_its_answer_is_matched(tmp_path):
         "class Echo:\n    def answer(self, clip, prompts):\n"
         "        return [f'{p.text} {p.max_new_tokens}' for p in prompts]\n"
     )
-    options = ["--av-data=q.json", f"--av-videos={DEMO_VIDEOS}", "--av-model=python:echo:Echo", "--av-update"]
+    options = [
+        "--av-data=q.json",
+        f"--av-videos={DEMO_VIDEOS}",
+        "--av-model=python:echo:Echo",
+        "--av-update",
+        "--av-exact",
+    ]
     done = suite(tmp_path, "avconflict.suites.captions", *options, name="qa")
     assert done.status == 0, done.output
     assert {*done.answers(0).values(), *done.answers(1).values()} == {

@@ -3,8 +3,8 @@
 import json
 
 import pytest
+from support.in_process import run_pytest, suite
 from support.made_up import question_rows, write_json
-from support.suite import SUITE, python, suite
 
 OPTIONS = ["--av-data=set.json", "--av-model=always-yes"]
 
@@ -26,7 +26,7 @@ def test_a_gate_whose_slices_the_sample_lacks_is_an_error(project):
     write_json(project / "set.json", [row | {"task": f"task {row['video_id']}"} for row in rows])
     marks = ", ".join(repr(f"task {video}") for video in sorted({row["video_id"] for row in rows}))
     (project / "test_mine.py").write_text(f"import pytest\n@pytest.mark.av_slices({marks})\ndef test(av_change): ...")
-    finished = python(project, "-m", "pytest", "test_mine.py", *OPTIONS, "--av-update", "--av-limit=1")
+    finished = run_pytest(project, "test_mine.py", *OPTIONS, "--av-update", "--av-limit=1")
     assert finished.status == 4 and "nothing would be tested for 'task " in finished.output
 
 
@@ -51,5 +51,5 @@ def test_numbers_in_a_native_table_are_read_and_named_outputs_may_be_links(proje
 @pytest.mark.parametrize(("line", "cause"), [("av_limit = 2.5", "whole number"), ("av_revision = 1.10", "a string")])
 def test_a_value_of_the_wrong_type_is_one_error(project, line, cause):
     (project / "pyproject.toml").write_text(f"[tool.pytest]\n{line}\n")
-    finished = python(project, *SUITE, *OPTIONS, "-c", "pyproject.toml")
+    finished = suite(project, *OPTIONS, "-c", "pyproject.toml")
     assert finished.status == 4 and finished.output.count(cause) == 1, finished.output

@@ -2,8 +2,8 @@ import json
 import random
 
 import pytest
+from support.in_process import suite
 from support.made_up import OTHER, dataset, question_rows, write_json, write_predictions
-from support.suite import suite
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.data.datasets import load_dataset

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import re
 from collections import defaultdict
 
 import pytest
+from support.in_process import suite
 from support.made_up import write_json
 from support.released import VERSION_1, report_tables, store_keys
-from support.suite import python, suite
+from support.suite import python
 
 
 def stored(name):
@@ -19,7 +21,13 @@ def test_answers_and_probes_are_looked_up_under_the_same_keys(tmp_path):
 
 
 def test_tables_are_written_under_the_same_names_and_with_the_same_bytes(tmp_path):
-    assert report_tables(tmp_path) == {path.name: path.read_text() for path in (VERSION_1 / "tables").iterdir()}
+    written, released = report_tables(tmp_path), {own.name: own.read_text() for own in (VERSION_1 / "tables").iterdir()}
+    # That version could detect no drop on two clips. Now that a collapse fails, the table gives its size.
+    name = "accuracy-against-the-baseline-in-points"
+    assert "all & +0.0 (50.0)" in written[f"{name}.tex"]
+    written[f"{name}.tex"] = re.sub(r"\([\d.]+\)", "(none)", written[f"{name}.tex"])
+    written[f"{name}.csv"] = re.sub(r",[^,\n]*\n", "\n", written[f"{name}.csv"])
+    assert written == released
 
 
 def test_the_suites_have_the_same_test_ids(request):

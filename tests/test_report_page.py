@@ -13,7 +13,6 @@ from avconflict.harness.base.files import PACKAGE_FOLDER
 from avconflict.harness.data.datasets import load_dataset
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.report import frames
-from avconflict.harness.results.files import write_baseline
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +170,7 @@ def test_awkward_text_stays_text(show, tmp_path):
     rows = [row | {"task": AWKWARD, "text": AWKWARD + row["text"]} for row in question_rows(4)]
     rows = [row | {"condition": "conflict"} for row in rows]
     result = run(dataset(rows), lambda question: AWKWARD, name="_$a^$<b>犬\x1b").model_copy(update={"dataset": AWKWARD})
-    write_baseline(tmp_path / "results.json", result)
+    result.save(tmp_path / "results.json")
     report(tmp_path / "results.json", html=tmp_path / "report.html")
     page = show(tmp_path / "report.html").page
     assert page.title() == "Not gated · avconflict" and page.locator("script").count() == 2

@@ -13,30 +13,26 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from support.in_process import command, suite
 from support.made_up import dataset, question_rows, run, write_json, write_predictions
 from support.reports import AWKWARD, regression, report, store
-from support.suite import command, python, suite
+from support.suite import python
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.files import PACKAGE_FOLDER
 from avconflict.harness.base.text import escaped
 from avconflict.harness.data.datasets import load_dataset
-from avconflict.harness.diff import diff_runs
-from avconflict.harness.mechanism.analysis import Drift
-from avconflict.harness.plugin.results import Judged
-from avconflict.harness.plugin.session import Session
 from avconflict.harness.report import markdown
-from avconflict.harness.report.content import Report, sections
+from avconflict.harness.report.content import Ending, Report
 from avconflict.harness.report.published import AVHBENCH_QUESTIONS, publications, published_tables
 from avconflict.harness.report.table_files import latex, spreadsheet
 from avconflict.harness.results.display import Table
 from avconflict.harness.results.verdict import Strictness, Verdict
-from avconflict.harness.stats.estimates import Estimate
-from avconflict.harness.tasks.yes_no.tables import cmm_table
+from avconflict.harness.stored import diff
+from avconflict.harness.tasks.yes_no.tables import cmm as cmm_table
 
 ROWS = question_rows(40)
 PERFECT = run(dataset(ROWS), lambda question: question.label)
-DRIFT = Drift("all", "snap_layer", Estimate(4, 4, 4, 1), Estimate(5, 5, 5, 1))
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 OUTPUTS = ["--av-html=out/report.html", "--av-markdown=out/summary.md", "--av-artifacts=out", "--junitxml=junit.xml"]
 TEXTS = st.text("\\`*_[]()<>|&~$#@:!-+=.1 a\n\x1b;\"'{}%^/犬")
@@ -113,7 +109,7 @@ def test_an_awkward_answer_stays_text_in_the_terminal_and_markdown(tmp_path):
 @example("&amp; [a](b) <http://a.b>")
 def test_markdown_renders_any_text_as_itself(text):
     text += "x"
-    table = Table(f"T {text}".replace("\n", " "), [text, "B"], [[text, text]])
+    table = Table("", f"T {text}".replace("\n", " "), [text, "B"], [[text, text]])
     page = GITHUB.render("\n\n".join([*markdown._table(table), f"- {markdown._text(text)}"]))
     assert set(re.findall(r"<(\w+)", page)) == {"h3", "table", "thead", "tbody", "tr", "th", "td", "ul", "li"}
     cells = re.findall(r"<(?:td|li)\b[^>]*>(.*?)</", page)
@@ -125,7 +121,7 @@ def test_markdown_renders_any_text_as_itself(text):
 @example(" @SUM(1)")
 def test_csv_never_holds_a_formula(text):
     text += "x"
-    written = spreadsheet(Table("", [text, text], [[text, text], ["b", "-1.5"]]))
+    written = spreadsheet(Table("", "", [text, text], [[text, text], ["b", "-1.5"]]))
     rows = list(csv.reader(io.StringIO(written), quoting=csv.QUOTE_NONNUMERIC))
     assert len(rows) == 3
     for cell in [*rows[0], *rows[1]]:
@@ -133,7 +129,7 @@ def test_csv_never_holds_a_formula(text):
 
 
 def test_latex_spells_out_its_special_characters():
-    written = latex(Table("5% Δ", ["A", "B"], [["[a]", r"\x{$&#_^~|<>}"], ["=1+1\x1b", "1 ± 2"]]))
+    written = latex(Table("", "5% Δ", ["A", "B"], [["[a]", r"\x{$&#_^~|<>}"], ["=1+1\x1b", "1 ± 2"]]))
     assert r"\caption{5\% $\Delta$.}" in written
     special = r"\textbackslash{}x\{\$\&\#\_\textasciicircum{}\textasciitilde{}\textbar{}\textless{}\textgreater{}\}"
     assert rf"{{}}[a] & {special} \\" in written
@@ -143,20 +139,20 @@ def test_latex_spells_out_its_special_characters():
 @pytest.mark.parametrize(
     ("verdicts", "session", "title"),
     [
-        ([Verdict()], None, "Not gated"),
-        ([Verdict(written="wrote it")], Session(0), "Baselines stored"),
-        ([Verdict(written="wrote it"), Verdict(problem="no answer")], None, "Failed"),
-        ([Verdict(drifts=[])], Session(0), "Passed"),
-        ([Verdict(drifts=[])], Session(1, ["test_own.py::test_floor"]), "Failed"),
-        ([Verdict(drifts=[])], Session(2), "Failed"),
-        ([Verdict(drifts=[DRIFT])], None, "Failed"),
-        ([Verdict(drifts=[DRIFT])], Session(0), "Passed"),
+        (["not gated"], None, "Not gated"),
+        (["stored"], Ending(0), "Baselines stored"),
+        (["stored", "failed"], None, "Failed"),
+        (["passed"], Ending(0), "Passed"),
+        (["passed"], Ending(1, ["test_own.py::test_floor"]), "Failed"),
+        (["passed"], Ending(2), "Failed"),
+        (["failed"], None, "Failed"),
+        (["failed"], Ending(0), "Passed"),
     ],
 )
 def test_the_title_follows_the_verdicts_and_pytest(verdicts, session, title):
     runs = [PERFECT.model_copy(update={"model": str(index)}) for index in range(len(verdicts))]
-    judged = [Judged(key=own.key, run=own, verdict=verdict) for own, verdict in zip(runs, verdicts, strict=True)]
-    written = markdown.markdown(Report(sections(judged), session))
+    judged = [Verdict(own.key, status, "why", own) for own, status in zip(runs, verdicts, strict=True)]
+    written = markdown.markdown(Report(judged, session))
     assert written.startswith(f"# avconflict: {title}\n")
     assert all(test in written for test in (session.failed_tests if session else ()))
 
@@ -164,7 +160,7 @@ def test_the_title_follows_the_verdicts_and_pytest(verdicts, session, title):
 def test_an_unanswered_run_fails_even_with_no_baselines(tmp_path):
     key, item = next(iter(PERFECT.items.items()))
     items = PERFECT.items | {key: replace(item, answer=None, error="it crashed")}
-    results = store(tmp_path, PERFECT.model_copy(update={"items": items, "metrics": {}, "counts": {}}))
+    results = store(tmp_path, PERFECT.model_copy(update={"metrics": {}, "counts": {}}).with_items(items))
     report(results, markdown=tmp_path / "summary.md", html=tmp_path / "report.html")
     assert re.match(r"(?s)# avconflict: Failed.*it crashed", (tmp_path / "summary.md").read_text())
     assert "<h1>Failed</h1>" in (tmp_path / "report.html").read_text()
@@ -254,9 +250,7 @@ def test_the_command_needs_no_torch(project):
 
 def test_cmm_gets_its_two_figures_by_task():
     deaf = run(dataset(ROWS), lambda question: "Yes" if "heard" in question.text else question.label)
-    rows = {
-        row[0]: [cell.split()[0] for cell in row[1:]] for row in cmm_table([with_provenance(deaf, format="cmm")]).rows
-    }
+    rows = {row[0]: [cell.text for cell in row[1:]] for row in cmm_table([with_provenance(deaf, format="cmm")]).rows}
     assert rows["model, all"] == ["100.0", "60.0"] and len(rows) == 4
     assert rows["model, Video-driven Audio Hallucination"] == ["100.0", "0.0"]
     assert not cmm_table([deaf]).rows
@@ -283,8 +277,8 @@ def test_a_data_set_is_recognised_by_its_content():
         "activitynet-qa": "47.19 ± 0.55",
     }.items():
         (table,) = published_tables([with_provenance(asked, format=name)])
-        assert table.rows[0][0] == "model (this run, by match)" and table.rows[0][1].startswith("100.0")
-        assert table.rows[1] == ["VideoLLaMA2, Base (published)", base]
+        assert table.rows[0][0] == "model (this run, by match)" and table.rows[0][1].text == "100.0"
+        assert list(map(str, table.rows[1])) == ["VideoLLaMA2, Base (published)", base]
 
 
 def test_the_fingerprint_is_that_of_avhbench(public_data):
@@ -300,5 +294,5 @@ def test_the_quoted_table_1_adds_up():
 def test_diff_passes_over_published_figures_but_not_over_a_namesake(tmp_path):
     shutil.copytree(PACKAGE_FOLDER / "baselines" / "published", tmp_path / "published")
     store(tmp_path, PERFECT.model_copy(update={"dataset": "published", "model": "published"}))
-    ((result, verdict),) = diff_runs(tmp_path, tmp_path, Strictness()).judged
-    assert result.dataset == "published" and verdict.comparison.changed_answers == 0
+    (verdict,), problems = diff(tmp_path, tmp_path, Strictness())
+    assert verdict.result.dataset == "published" and "0 of 200 answers changed" in verdict.reason and not problems

@@ -9,7 +9,7 @@ from avconflict.harness.compute.store import open_store
 from avconflict.harness.model.interventions import read_intervention
 from avconflict.harness.model.jobs import Answer
 from avconflict.harness.model.variants import read_record
-from avconflict.harness.results.baselines import against
+from avconflict.harness.results.baselines import compare
 from avconflict.harness.results.files import read_results
 from avconflict.harness.results.verdict import Strictness
 
@@ -30,7 +30,7 @@ def test_baselines_and_results_open_whole_and_can_be_gated_against(name, sizes):
     results = read_results(VERSION_1 / name)
     assert [len(result.items) for result in results] == sizes
     for result in results:
-        assert result.metrics and not against(result, result, Strictness(exact=True)).regressed
+        assert result.metrics and not compare(result, result, Strictness(exact=True)).regressed
 
 
 def test_the_store_opens_whole(tmp_path):

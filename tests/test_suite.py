@@ -5,8 +5,9 @@ import re
 import shutil
 
 import pytest
+from support.in_process import command, run_pytest, suite
 from support.made_up import OTHER, question_rows, write_json, write_predictions
-from support.suite import command, python, suite
+from support.suite import python
 
 ROWS = question_rows(60)
 OPTIONS = ["--av-data=set.json", "--av-model=ckpt=predictions:answers.json"]
@@ -52,7 +53,7 @@ def test_one_changed_answer_changes_one_question_line(project):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_regression_is_an_ordinary_failed_test(project, workers):
     write_predictions(project / "answers.json", ROWS, deaf)
-    finished = suite(project, *OPTIONS, f"-n{workers}")
+    finished = suite(project, *OPTIONS, f"-n{workers}", "--tb=short")
     assert finished.status == 1
     assert re.search(r"FAILED .*test_accuracy\[ckpt-set-greedy-conflict\]", finished.output)
     assert not re.search(r"FAILED .*agreement", finished.output)
@@ -142,16 +143,16 @@ def test_ini_keys_work_from_any_folder(project):
     (project / "pytest.ini").write_text("[pytest]\nav_data = set.json\nav_model = ckpt=predictions:answers.json\n")
     (project / "elsewhere").mkdir()
     options = ["-c", "../pytest.ini", "--pyargs", "avconflict.suites.conflict"]
-    finished = python(project / "elsewhere", "-m", "pytest", *options)
+    finished = run_pytest(project / "elsewhere", *options)
     assert finished.status == 0 and "ckpt: no regression" in finished.output
 
 
 def test_the_documented_tests_run_on_our_fixtures(project, request):
     page = (request.config.rootpath / "docs" / "own-tests.md").read_text()
     (project / "test_mine.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    assert python(project, "-m", "pytest", "test_mine.py", *OPTIONS).status == 0
+    assert run_pytest(project, "test_mine.py", *OPTIONS).status == 0
     write_predictions(project / "answers.json", ROWS, deaf)
-    finished = python(project, "-m", "pytest", "test_mine.py", "-n2", *OPTIONS)
+    finished = run_pytest(project, "test_mine.py", "-n2", *OPTIONS)
     assert finished.status == 1 and "3 failed" in finished.output
 
 
@@ -159,7 +160,7 @@ def test_a_mistyped_slice_is_an_error_and_not_a_skip(project):
     (project / "test_mine.py").write_text(
         "import pytest\n@pytest.mark.av_slices('conflicts')\ndef test_it(av_slice): ..."
     )
-    finished = python(project, "-m", "pytest", "test_mine.py", *OPTIONS)
+    finished = run_pytest(project, "test_mine.py", *OPTIONS)
     assert finished.status == 4 and "no slice matches 'conflicts'" in finished.output
 
 

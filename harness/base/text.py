@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 MISSING = "-"
-_PATH_START = r"(?<![^\s'\"(=])"
-_FOLDERS = re.compile(rf"{_PATH_START}/(?:[^/\s]+/)*(?=[^/\s]+/[^/\s])")
+_PATH_START = r"(?<![^\s'\"(=:`\[])"
+_FOLDER = r"(?:[^/\s.:,;]+ ){0,4}[^/\s]+/"
+_FOLDERS = re.compile(rf"{_PATH_START}/(?:{_FOLDER})*(?={_FOLDER}[^/\s])")
 
 
 def escaped(text: str) -> str:

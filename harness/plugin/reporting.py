@@ -8,6 +8,7 @@ import pytest
 from _pytest.junitxml import xml_key
 
 from ..base.errors import InputError
+from ..base.files import PACKAGE_FOLDER
 from ..base.text import escaped, portable
 from ..report.content import Ending, Report
 from ..report.outputs import Outputs
@@ -39,6 +40,9 @@ class Reporter:
         if xml := session.config.stash.get(xml_key, None):
             for name, value in self._properties():
                 xml.add_global_property(name, value)
+            # Failures and skips say where the suite is installed.
+            for node in (node for test in xml.node_reporters_ordered for node in test.to_xml()):
+                node.text = node.text and node.text.replace(str(PACKAGE_FOLDER), PACKAGE_FOLDER.name)
         self._report = Report(verdicts, Ending(int(session.exitstatus), sorted(self._failed_tests)))
         try:
             for path in self._outputs.write(self._report, self._driver.clips, self._driver.runner.work):

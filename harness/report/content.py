@@ -36,7 +36,7 @@ class Section:
                 by_task[verdict.result.task].append(verdict)
         order = sorted(by_task, key=lambda task: (task.is_analysis, task.name != YES_NO, task.is_costly))
         self._by_task = [(task, by_task[task], [own.result for own in by_task[task] if own.result]) for task in order]
-        self.results = [result for *_, results in self._by_task for result in results]
+        self.results = sorted((own.result for own in verdicts if own.result), key=lambda own: own.task.is_analysis)
 
     @cached_property
     def tables(self) -> list[Table]:

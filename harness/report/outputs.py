@@ -17,14 +17,17 @@ from ..data.datasets import Dataset
 from ..model.jobs import Work
 from ..results.files import write_results
 from .browser import Clips
-from .content import Report
+from .content import TITLES, Report
 from .markdown import markdown
 from .table_files import write_tables
 
 TABLES = "tables"
-_OUR_OWN = re.compile(
-    rb'# avconflict: |\{\n "schema": \d+,\n "work": |<!doctype html>.*<title>[^<]*avconflict<', re.DOTALL
-)
+_TITLE = f"({'|'.join(TITLES.values())})"
+_OPENINGS = {
+    "html": f"(?s)<!doctype html>.*<title>{_TITLE} · avconflict<",
+    "markdown": rf"# avconflict: {_TITLE}\n",
+    "json": r'\{\n "schema": \d+,\n "work": ',
+}
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,11 @@ class Outputs:
 
         Any other file stays, since the mistake may be that it was named as an output.
         """
-        for path in filter(None, (self.html, self.markdown, self.json)):
+        for form, opening in _OPENINGS.items():
             with suppress(OSError):
-                if os.path.isfile(path):  # noqa: PTH113
+                if (path := getattr(self, form)) and path.is_file():
                     with path.open("rb") as file:
-                        if _OUR_OWN.match(file.read(1000)):
+                        if re.match(opening.encode(), file.read(1000)):
                             followed(path).unlink()
 
     def report_error(self, error: InputError) -> None:

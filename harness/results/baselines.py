@@ -101,9 +101,10 @@ def _why_it_must_stay(old: Result, new: Result) -> str | None:
     if old.judge and not new.judge:
         return "it holds a judge's verdicts; add --av-judge, or delete it"
     shared = len(old.items.keys() & new.items.keys())
-    if old.questions != new.questions and 2 * shared <= len(old.items) and not new.is_narrowed:
+    possible = min(len(old.items), len(new.items)) if new.is_narrowed else len(old.items)
+    if old.questions != new.questions and 2 * shared <= possible:
         return (
-            f"it is for other questions, of which this data set has {shared:,} in {len(old.items):,}.\n"
+            f"it is for other questions, of which this run has {shared:,} in {len(old.items):,}.\n"
             "Name this one with --av-data=NAME=FILE, or delete that file."
         )
     return None

@@ -5,10 +5,8 @@ import shutil
 from support.made_up import OTHER, dataset, question_rows, run
 from support.suite import DEMO_VIDEOS
 
+from avconflict.harness.base.options import Options
 from avconflict.harness.report import frames
-from avconflict.harness.report.outputs import Outputs
-from avconflict.harness.results.files import write_baseline
-from avconflict.harness.results.verdict import Strictness
 from avconflict.harness.stored import report_on
 
 AWKWARD = "=1+1 </script><script>document.title='ran'</script><img src=x> a|b 5% $x^$ \\ `` ``` *c* \x1b[2J\nnext 犬"
@@ -28,7 +26,7 @@ def worse(question):
 
 def store(folder, result):
     path = folder / result.dataset / result.model / f"{result.key[2]}.json"
-    write_baseline(path, result)
+    result.save(path)
     return path
 
 
@@ -47,7 +45,9 @@ def regression(folder):
 
 def report(results, baselines=None, data=(), videos=None, **outputs):
     """What `avconflict report` prints."""
-    return "\n".join(report_on([results], Outputs(**outputs), baselines, Strictness(), list(map(str, data)), videos))
+    return "\n".join(
+        report_on([results], Options(data=tuple(map(str, data)), baselines=baselines, videos=videos, **outputs))
+    )
 
 
 def strip_unless_it_hangs(task, placement):

@@ -1,16 +1,30 @@
 """The commands on stored results."""
 
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.base.options import Options
+from avconflict.harness.base.options import Options, user_path
 
-from .shared_options import with_options
+from .shared_options import Command, with_options
 
 REGRESSED = 1
+
+
+def _withdrawing(command: Command) -> Command:
+    """Before the options are checked, since a bad one stops the command too."""
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        from avconflict.harness.report.outputs import Outputs
+
+        Outputs(*(given[form] and user_path(given[form]) for form in ("html", "markdown"))).withdraw()
+        command(**given)
+
+    return run
 
 
 @with_options("tolerance", "exact")
@@ -32,6 +46,7 @@ def diff(
         raise typer.Exit(REGRESSED)
 
 
+@_withdrawing
 @with_options(
     *("html", "markdown", "videos", "tolerance", "exact"),
     artifacts="Write the figures, and the tables as LaTeX and CSV, here",
