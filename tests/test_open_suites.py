@@ -62,7 +62,7 @@ def test_captions_have_a_baseline_of_their_own_and_fail_on_a_prior(tmp_path):
     assert '24 of 24 open with "a person is playing"' in failed.output
     assert "common_opening on conflict: 0.0% -> 100.0%" in failed.output
     assert "cider on all: 1,000.0 -> 0.0" in failed.output
-    compared = command(tmp_path, "diff", "baselines", "results.json")
+    compared = command(tmp_path, "diff", "baselines/q/m/captions.json", "results.json")
     assert compared.status == 1 and "cider on all: 1,000.0 -> 0.0" in compared.output
 
 

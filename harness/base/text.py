@@ -5,7 +5,7 @@ from pathlib import Path
 
 MISSING = "-"
 _PATH_START = r"(?<![^\s'\"(=:`\[])"
-_FOLDER = r"(?:[^/\s.:,;]+ ){0,4}[^/\s]+/"
+_FOLDER = r"(?:[^/\s.:,;]+ ){0,4}[^/\s]+(?<!['\"(=:`\[])/"
 _FOLDERS = re.compile(rf"{_PATH_START}/(?:{_FOLDER})*(?={_FOLDER}[^/\s])")
 
 
