@@ -14,8 +14,8 @@ from support.suite import command
 from typer.testing import CliRunner
 
 from avconflict.cli import app
-from avconflict.cli.cache import cache as cache_module
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute import cache as cache_module
 from avconflict.harness.compute.features_folder import using_features
 from avconflict.harness.compute.store import open_store
 

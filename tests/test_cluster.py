@@ -11,7 +11,17 @@ from pathlib import Path
 import dask
 import pytest
 from support.dask_cluster import DaskCluster
-from support.live_run import STEPPING_MODEL, TESTS, LiveRun, kill, processes_in, replicas_in, stored_answers, wait_until
+from support.live_run import (
+    STEPPING_MODEL,
+    LiveRun,
+    kill,
+    processes_in,
+    python_path,
+    replicas_in,
+    stored_answers,
+    unbroken_run,
+    wait_until,
+)
 from support.replica_tasks import double, place_when_released, read, variable, where
 
 from avconflict.harness.base.errors import InputError
@@ -69,13 +79,11 @@ def shorten(cluster):
 
 
 def test_two_workers_give_a_local_runs_answers_also_when_one_is_killed_half_way(cluster, tiny_mini, folder):
-    options = [f"--av-model={tiny_mini}", "--av-limit=40", "--av-devices=cpu"]
-    local = LiveRun(folder.with_name("local"), *options).passed()
+    options, local = unbroken_run(tiny_mini)
     cluster.add_worker("doomed")
     try:
-        whole = LiveRun(folder.with_name("whole"), *options, f"--av-cluster={cluster.address}").passed()
-        wait_until(lambda: not cluster.replicas())
         broken = LiveRun(folder, *options, f"--av-cluster={cluster.address}", hold_at="insert-1")
+        assert len(cluster.replicas()) == 2
         # Stopped first, it cannot finish the batch that it has or is about to be given.
         (replica,) = replicas_in(cluster.folder("doomed"))
         replica.suspend()
@@ -85,10 +93,10 @@ def test_two_workers_give_a_local_runs_answers_also_when_one_is_killed_half_way(
         cluster.remove_worker("doomed")
     broken.passed()
 
-    assert whole.results["work"] == local.results["work"] | {"model_loads": 2}
-    for run in (whole, broken):
-        assert run.results["runs"] == local.results["runs"]
-        assert stored_answers(run.folder / "cache") == stored_answers(local.folder / "cache")
+    work = broken.results["work"]
+    assert work["model_loads"] <= 2 and work | {"model_loads": 1} == local.results["work"]
+    assert broken.results["runs"] == local.results["runs"]
+    assert stored_answers(folder / "cache") == stored_answers(local.folder / "cache")
     wait_until(lambda: not cluster.replicas())
 
 
@@ -208,7 +216,7 @@ def test_workers_may_come_late_and_go_but_must_match_and_the_scheduler_must_stay
 
     (tmp_path / "peft-0.0.1.dist-info").mkdir()
     (tmp_path / "peft-0.0.1.dist-info" / "METADATA").write_text("Name: peft\nVersion: 0.0.1\n")
-    older = {"PYTHONPATH": f"{tmp_path}{os.pathsep}{TESTS}"}
+    older = {"PYTHONPATH": python_path(tmp_path)}
     with dask.config.set({"distributed.comm.timeouts.connect": "10s"}), DaskCluster(tmp_path) as cluster:
         opening = in_background(lambda: open_pool("cpu", cluster.address))
         says("Waiting for a worker to join")

@@ -9,6 +9,7 @@ from support.stand_in_server import StandIn, serving
 from support.suite import command
 
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.options import Options
 from avconflict.harness.compute.fill import Failure
 from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
@@ -170,7 +171,7 @@ def said(content, ending="stop"):
 
 
 def judged(server):
-    return verdict(parse_judge(spec(server), Serving()), Submission(CAPTIONS, "Describe.", "A dog.", "A cat."))
+    return verdict(parse_judge(Options(judge=spec(server))), Submission(CAPTIONS, "Describe.", "A dog.", "A cat."))
 
 
 def test_a_judges_draft_in_a_reply_that_was_cut_off_is_no_verdict():

@@ -6,9 +6,9 @@ from support.external import CLIPS, ask
 from support.suite import command, suite
 
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.options import Options
+from avconflict.harness.configuration import Configuration
 from avconflict.harness.media.perturbations import Inputs
-from avconflict.harness.model.decoders import parse_decoder
-from avconflict.harness.model.external import Serving, refuse_ignored_settings
 from avconflict.harness.model.specs import parse_model
 
 PAGE = Path(__file__).parents[1] / "docs" / "own-models.md"
@@ -120,21 +120,20 @@ def test_names(spec, name):
 @pytest.mark.parametrize(
     ("spec", "given", "message"),
     [
-        ("python:a:B", {"inputs": Inputs(frames=4)}, "frames"),
-        ("python:a:B", {"inputs": Inputs(system_prompt="")}, "system prompt"),
-        ("worker:w", {"inputs": Inputs(reader="decord")}, "reader"),
+        ("python:a:B", {"frames": 4}, "frames"),
+        ("python:a:B", {"system_prompt": ""}, "system prompt"),
+        ("worker:w", {"reader": "decord"}, "reader"),
         ("worker:w", {"dtype": "float16"}, "dtype"),
-        ("worker:w", {"decoders": [parse_decoder("greedy:repetition_penalty=1.1")]}, "decoder"),
-        ("worker:w", {"serving": Serving(concurrency=2)}, "concurrency"),
-        ("openai:m@http://127.0.0.1:1", {"serving": Serving(devices="cpu")}, "devices"),
-        ("mini", {"serving": Serving(revision="1")}, "revision"),
+        ("worker:w", {"decoder": ("greedy:repetition_penalty=1.1",)}, "decoder"),
+        ("worker:w", {"concurrency": 2}, "concurrency"),
+        ("openai:m@http://127.0.0.1:1", {"devices": "cpu"}, "devices"),
+        ("mini", {"revision": "1"}, "revision"),
     ],
 )
 def test_settings_that_would_be_ignored_are_refused(spec, given, message):
-    plain = {"serving": Serving(), "inputs": Inputs(), "decoders": [parse_decoder("greedy")], "dtype": None}
-    refuse_ignored_settings([parse_model(spec).external], **plain)
+    Configuration(Options(model=(spec,)))
     with pytest.raises(InputError, match=message):
-        refuse_ignored_settings([parse_model(spec).external], **plain | given)
+        Configuration(Options(model=(spec,), **given))
 
 
 def test_the_suite_refuses_before_loading(folder):

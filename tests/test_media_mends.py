@@ -11,7 +11,7 @@ import pytest
 from avconflict.harness.compute.devices import Placement
 from avconflict.harness.datatools.contents import examine
 from avconflict.harness.datatools.remix import Remix, prepare, write_remix
-from avconflict.harness.media.check import _probe_in_replica
+from avconflict.harness.media.check import _check_in_replica
 from avconflict.harness.media.clip import SAMPLE_RATE, Clip
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.for_programs import video_file
@@ -80,7 +80,7 @@ def sounds_by_every_route(path, folder):
 
 
 def checked(path):
-    return _probe_in_replica([ClipFiles.of(path)], Placement(("cpu",), 1))[0]
+    return _check_in_replica([ClipFiles.of(path)], Placement(("cpu",), 1))[0]
 
 
 @pytest.mark.parametrize(

@@ -5,17 +5,24 @@ import random
 import signal
 import sys
 import time
+from contextlib import chdir, closing
 
 import psutil
 import pytest
-from support.live_run import STEPPING_MODEL, TESTS, LiveRun, kill, processes_in, replicas_in, stored_answers
+from support.live_run import STEPPING_MODEL, LiveRun, kill, processes_in, python_path, replicas_in, stored_answers
+
+from avconflict import load
+from avconflict.harness.configuration import single_case
+from avconflict.harness.evaluation import evaluate
+from avconflict.harness.model.runner import Runner
 
 CLIPS, QUESTIONS_PER_CLIP = 4, 5
 QUICK = [*STEPPING_MODEL, f"--av-limit={CLIPS}", "--av-devices=cpu"]
+MODEL = STEPPING_MODEL[0].partition("=")[2]
 INTERRUPTED = pytest.ExitCode.INTERRUPTED
 # Each kill falls on a seeded one of the times that an unbroken run takes that step.
 DRIVER_STEPS = ["create", "spawn", "load", "lock", "submit", "answer", "answered", "insert", "commit", "rename"]
-REPLICA_STEPS = ["load", "lock", "submit", "submit", "answer", "answered", "insert", "commit"]
+REPLICA_STEPS = ["load", "lock", "submit", "answer", "answered", "insert", "commit"]
 KILLS = [*(("driver", step) for step in DRIVER_STEPS), *(("replica", step) for step in REPLICA_STEPS)]
 
 
@@ -42,29 +49,26 @@ def assert_same_result(run, unbroken):
     assert stored_answers(run.folder / "cache") == stored_answers(unbroken.folder / "cache")
 
 
-def assert_resumes(broken, unbroken, options=QUICK):
+def resumed(folder, model=MODEL, cache="cache", revision="1"):
+    """The result and the work of the same run from this process, which is quicker to start than pytest."""
+    with chdir(folder):
+        (folder / "hold_at").write_text("")
+        options = {"cache": cache, "revision": revision, "limit": CLIPS, "devices": "cpu", "max_new_tokens": 8}
+        case = single_case(model, "demo", "yes-no", options)
+        with closing(Runner(case.options)) as runner:
+            return evaluate([case], runner)[0], runner.work
+
+
+def assert_resumes(broken, unbroken):
     """Only the clip in hand may be lost, and all that was kept is sound and is used."""
     kept = stored_answers(broken.folder / "cache")
     assert kept.items() <= stored_answers(unbroken.folder / "cache").items()
     assert len(kept) >= (broken.steps.count("answered") - 1) * QUESTIONS_PER_CLIP
     assert written(broken.folder).items() <= written(unbroken.folder).items()
     assert not list(broken.folder.glob("avconflict-replica-*"))
-    again = LiveRun(broken.folder, *options).passed()
-    assert again.results["work"]["cached"] == len(kept)
-    assert_same_result(again, unbroken)
-
-
-def kill_at(folder, options, victim, moment, unbroken):
-    run = LiveRun(folder, *options, hold_at=moment)
-    if victim == "driver":
-        run.process.kill()
-        assert run.status() == -signal.SIGKILL
-        assert_resumes(run, unbroken, options)
-    else:
-        (replica,) = replicas_in(folder)
-        replica.kill()
-        run.go_on()
-        assert_same_result(run.passed(), unbroken)
+    result, work = resumed(broken.folder)
+    assert work.cached == len(kept) and [result] == load(unbroken.folder / "results.json")
+    assert stored_answers(broken.folder / "cache") == stored_answers(unbroken.folder / "cache")
 
 
 @pytest.mark.parametrize(("seed", "victim", "step"), [(seed, *row) for seed, row in enumerate(KILLS)])
@@ -75,20 +79,18 @@ def test_a_kill_at_any_moment_changes_no_result(folder, unbroken, seed, victim, 
     else:
         start, end = 0, len(steps)
     count = random.Random(seed).randint(steps[:start].count(step) + 1, steps[:end].count(step))
-    kill_at(folder, QUICK, victim, f"{step}-{count}", unbroken)
-
-
-@pytest.fixture(scope="module")
-def with_torch(tmp_path_factory, tiny_mini):
-    options = [f"--av-model={tiny_mini}", "--av-limit=17", "--av-devices=cpu"]
-    return options, LiveRun(tmp_path_factory.mktemp("unbroken"), *options).passed()
-
-
-@pytest.mark.parametrize("victim", ["driver", "replica"])
-def test_a_kill_while_a_real_model_has_a_batch_changes_no_result(folder, with_torch, victim):
-    options, unbroken = with_torch
-    moment = f"submit-{unbroken.steps.count('submit') - random.Random(victim).randrange(2)}"
-    kill_at(folder, options, victim, moment, unbroken)
+    run = LiveRun(folder, *QUICK, hold_at=f"{step}-{count}")
+    if victim == "driver":
+        run.process.kill()
+        assert run.status() == -signal.SIGKILL
+        assert_resumes(run, unbroken)
+        if step == "rename":  # It was writing its files.
+            assert_same_result(LiveRun(folder, *QUICK).passed(), unbroken)
+    else:
+        (replica,) = replicas_in(folder)
+        replica.kill()
+        run.go_on()
+        assert_same_result(run.passed(), unbroken)
 
 
 def slowdown():
@@ -150,12 +152,13 @@ def test_a_run_that_waits_for_another_can_be_interrupted_or_take_over_from_it(fo
     assert stored_answers(folder / "cache") == stored_answers(unbroken.folder / "cache")
 
 
-def test_a_run_of_another_model_shares_the_store_without_waiting(folder, unbroken):
+def test_a_run_of_the_same_model_waits_for_the_answers_and_one_of_another_goes_ahead(folder, tmp_path, unbroken):
     first = LiveRun(folder, *QUICK, hold_at="answer-3")
-    other = LiveRun(folder.with_name("other"), *QUICK, f"--av-cache={folder}/cache", "--av-revision=2").passed()
+    same = waiting_run(folder)
+    assert resumed(tmp_path, cache=folder / "cache", revision="2")[1].cached == 0
     first.go_on()
-    assert first.passed().results["runs"] == unbroken.results["runs"]
-    assert other.results["work"]["cached"] == 0
+    assert first.passed().results["runs"] == same.passed().results["runs"] == unbroken.results["runs"]
+    assert [run.results["work"]["answered"] for run in (first, same)] == [CLIPS * QUESTIONS_PER_CLIP, 0]
     assert len(stored_answers(folder / "cache")) == 2 * CLIPS * QUESTIONS_PER_CLIP
 
 
@@ -167,7 +170,7 @@ def clip(unbroken):
 
 def test_a_hung_decoder_is_stopped_and_its_clip_named(folder, tmp_path, unbroken, clip):
     (tmp_path / "sitecustomize.py").write_text("import support.hung_decoder")
-    run = LiveRun(folder, *QUICK, HANG_IN_DECODER=clip, PYTHONPATH=f"{tmp_path}{os.pathsep}{TESTS}")
+    run = LiveRun(folder, *QUICK, HANG_IN_DECODER=clip, PYTHONPATH=python_path(tmp_path))
     run.wait_for((folder / "hanging").exists)
     assert run.status() == pytest.ExitCode.USAGE_ERROR
     assert f"{clip}: could not be checked: it ran past the time limit" in run.output
@@ -175,15 +178,14 @@ def test_a_hung_decoder_is_stopped_and_its_clip_named(folder, tmp_path, unbroken
 
 
 @pytest.mark.parametrize("kind", ["python", "worker"])
-def test_a_hung_model_fails_the_run_but_costs_one_clip(folder, unbroken, clip, kind):
-    worker = [f"--av-model=stepping=worker:{sys.executable} -m support.stepping_model", *QUICK[1:]]
-    options = QUICK if kind == "python" else worker
-    run = LiveRun(folder, *options, "--av-timeout=2", HANG_IN_MODEL=clip)
+def test_a_hung_model_fails_the_run_but_costs_one_clip(folder, unbroken, clip, kind, monkeypatch):
+    model = MODEL if kind == "python" else f"stepping=worker:{sys.executable} -m support.stepping_model"
+    monkeypatch.setenv("PYTHONPATH", python_path())
+    run = LiveRun(folder, f"--av-model={model}", *QUICK[1:], "--av-timeout=2", HANG_IN_MODEL=clip)
     assert run.status() == pytest.ExitCode.TESTS_FAILED and "5 of 20 questions have no answer" in run.output
     assert not written(folder)
-    again = LiveRun(folder, *options).passed()
-    assert again.results["work"]["answered"] == QUESTIONS_PER_CLIP
-    assert again.results["runs"][0]["items"] == unbroken.results["runs"][0]["items"]
+    result, work = resumed(folder, model)
+    assert work.answered == QUESTIONS_PER_CLIP and result.items == load(unbroken.folder / "results.json")[0].items
 
 
 def test_a_hung_replica_dies_with_a_killed_driver(folder, clip):

@@ -11,9 +11,10 @@ from safetensors.torch import load_file, save
 from support.suite import suite
 from transformers import LlamaForCausalLM
 
+from avconflict.harness.base import registry
 from avconflict.harness.compute.store import SETTLED_SECONDS, open_store
 from avconflict.harness.model.checkpoints import find_checkpoint
-from avconflict.harness.model.decoders import CHOICES, DEFAULTS, Decoder, parse_decoder
+from avconflict.harness.model.decoders import Decoder
 
 
 def overwrite_unseen(path, content):
@@ -97,9 +98,10 @@ def test_a_link_that_is_pointed_at_a_lookalike_is_read_again(tmp_path, monkeypat
     assert len(digests) == 2
 
 
-@pytest.mark.parametrize("name", DEFAULTS)
+@pytest.mark.parametrize("name", registry.names("decoders"))
 def test_every_decoder_setting_is_in_the_provenance_that_keys_an_answer(name):
-    for key in DEFAULTS[name]:
-        value = CHOICES[key][1] if key in CHOICES else 1 if key == "seed" else 0.125
-        assert parse_decoder(f"{name}:{key}={value}").provenance == Decoder(name).provenance | {key: value}
-        assert Decoder(name).provenance[key] != value
+    default = Decoder.parse(name)
+    for key in type(default).model_fields.keys() - {"name"}:
+        value = {"dominant": "language", "form": "eq11", "seed": 1}.get(key, 0.125)
+        assert Decoder.parse(f"{name}:{key}={value}").provenance == default.provenance | {key: value}
+        assert default.provenance[key] != value

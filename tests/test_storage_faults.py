@@ -4,13 +4,20 @@ import json
 import shutil
 import socket
 import sqlite3
-from contextlib import closing
+from contextlib import chdir, closing
 
 import pytest
 from support.capped import capped
 from support.made_up import question_rows, write_json, write_predictions
 from support.stand_in_hub import stand_in_hub
-from support.suite import DEMO_VIDEOS, SUITE, command, python, suite
+from support.suite import DEMO_VIDEOS, SUITE, python, suite
+from typer.testing import CliRunner
+
+from avconflict import InputError, load
+from avconflict.cli import app
+from avconflict.harness.configuration import single_case
+from avconflict.harness.evaluation import evaluate
+from avconflict.harness.model.runner import Runner
 
 MODEL = """
 import zlib
@@ -21,7 +28,13 @@ class Model:
     def answer(self, clip, prompts):
         return [("Yes" if zlib.crc32(prompt.text.encode()) % 2 else "No") + ", it is" * 40 for prompt in prompts]
 """
-OPTIONS = ["--av-model=mine=python:mine:Model", "--av-revision=1", "--av-limit=20", "--av-devices=cpu"]
+OPTIONS = [
+    "--av-model=mine=python:mine:Model",
+    "--av-revision=1",
+    "--av-limit=20",
+    "--av-devices=cpu",
+    "--av-max-new-tokens=8",
+]
 QUESTIONS = 100
 BASELINE = "baselines/demo/mine/greedy.json"
 
@@ -32,7 +45,7 @@ def unbroken(tmp_path_factory):
     (folder / "mine.py").write_text(MODEL)
     finished = suite(folder, *OPTIONS, "--av-update")
     assert finished.status == 0 and len(finished.answers()) == QUESTIONS, finished.output
-    return folder, finished.results["runs"]
+    return folder, load(folder / "results.json")
 
 
 @pytest.fixture
@@ -43,6 +56,15 @@ def project(unbroken, tmp_path):
 def query(project, statement):
     with closing(sqlite3.connect(project / "cache" / "store.sqlite")) as database, database:
         return database.execute(statement).fetchall()
+
+
+def run_again(project):
+    """The results, and how many answers had to be made."""
+    with chdir(project):
+        options = {"cache": "cache", "revision": "1", "limit": 20, "devices": "cpu", "max_new_tokens": 8}
+        case = single_case("mine=python:mine:Model", "demo", "yes-no", options)
+        with closing(Runner(case.options)) as runner:
+            return evaluate([case], runner), runner.work.answered
 
 
 def assert_one_error(finished, *words):
@@ -57,9 +79,7 @@ def test_a_disk_that_fills_under_the_store_keeps_the_answers_so_far(unbroken, pr
     assert_one_error(suite(project, *OPTIONS, "--av-update", **capped(project, FSIZE=room)), "store.sqlite", "full")
     assert query(project, "PRAGMA integrity_check") == [("ok",)] and (project / BASELINE).read_bytes() == before
     [(kept,)] = query(project, "SELECT count(*) FROM entries WHERE key LIKE 'answer:%'")
-    again = suite(project, *OPTIONS, "--av-exact")
-    assert 0 < kept < QUESTIONS and (again.status, again.results["work"]["cached"]) == (0, kept)
-    assert again.results["runs"] == unbroken[1]
+    assert 0 < kept < QUESTIONS and run_again(project) == (unbroken[1], QUESTIONS - kept)
 
 
 @pytest.mark.parametrize(("option", "name"), [("--av-update", BASELINE), ("--av-json=old.json", "old.json")])
@@ -72,26 +92,24 @@ def test_a_disk_that_fills_under_a_baseline_or_results_leaves_the_old_file(unbro
     )
     assert_one_error(finished, f"{name}: could not be written")
     assert (project / name).read_bytes() == before and not list(project.rglob("*.tmp"))
-    again = suite(project, *OPTIONS, "--av-exact")
-    assert (again.status, again.results["work"]["answered"], again.results["runs"]) == (0, 0, unbroken[1])
+    assert run_again(project) == (unbroken[1], 0)
 
 
 def test_altered_answers_are_made_again(unbroken, project):
     altering = "UPDATE entries SET value = replace(value, 'Yes,', 'No,') WHERE value LIKE '%Yes,%' RETURNING key"
     altered = query(project, altering)
-    again = suite(project, *OPTIONS, "--av-exact")
-    assert altered and (again.status, again.results["work"]["answered"]) == (0, len(altered))
-    assert again.results["runs"] == unbroken[1]
+    assert altered and run_again(project) == (unbroken[1], len(altered))
 
 
 def test_a_truncated_store_is_one_error_and_its_advice_works(unbroken, project):
     store = project / "cache" / "store.sqlite"
     store.write_bytes(cut := store.read_bytes()[:20_000])
     assert_one_error(suite(project, *OPTIONS), str(store), "move it away")
-    assert_one_error(command(project, "cache", "--cache=cache", "--prune", "--all"), "move it away")
+    with pytest.raises(InputError, match="move it away"):
+        CliRunner().invoke(app, ["cache", f"--cache={store.parent}", "--prune", "--all"], catch_exceptions=False)
     assert store.read_bytes() == cut
     store.rename(project / "damaged")
-    assert suite(project, *OPTIONS).results["runs"] == unbroken[1]
+    assert run_again(project) == (unbroken[1], QUESTIONS)
 
 
 def files_under(folder):

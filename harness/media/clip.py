@@ -76,11 +76,13 @@ class Clip:
         whole, video, audio = self.files.whole, self.info.video, self.info.audio
         if not self.info.mends:
             return whole
-        cleanup = ExitStack()
-        weakref.finalize(self, cleanup.close)
-        folder = cleanup.enter_context(scratch_folder())
         sound = self._decoding(read_sound, whole, audio) if audio and audio.mends else None
-        return write_copy(whole, folder, video, audio, sound).rename(folder / whole.name)
+        return write_copy(whole, self._folder, video, audio, sound).rename(self._folder / whole.name)
+
+    @cached_property
+    def _folder(self) -> Path:
+        weakref.finalize(self, (cleanup := ExitStack()).close)
+        return cleanup.enter_context(scratch_folder())
 
     def frames(self, indices: Sequence[int], size: Size | None = None) -> NDArray[np.uint8]:
         """Upright RGB frames, [len(indices), height, width, 3]. Indices may repeat and come in any order.
@@ -155,15 +157,22 @@ class PerturbedClip(Clip):
         self._original, self._perturbation = original, perturbation
         self.changes_sound, self.changes_frames = map(perturbation.changes, ("sound", "frames"))
 
+    @cached_property
+    def path(self) -> Path:
+        """A changed copy, or a model that decodes for itself would be scored on the clean clip."""
+        from .for_programs import video_file
+
+        return video_file(self, self._folder) if self.files.whole else self._original.path
+
     def frames(self, indices: Sequence[int], size: Size | None = None) -> NDArray[np.uint8]:
         if not self.changes_frames:
             return self._original.frames(indices, size)
-        frames, shape = self._perturbation.frames(self._original, indices), (self._video.height, self._video.width, 3)
-        return _resized(self._checked(frames, np.uint8, frames.shape == (len(indices), *shape)), size)
+        shape = (len(indices), self._video.height, self._video.width, 3)
+        return _resized(self._checked(self._perturbation.frames(self._original, indices), np.uint8, shape), size)
 
     def sound(self) -> NDArray[np.int16]:
         sound = self._perturbation.sound(self._original)
-        return self._checked(sound, np.int16, sound.ndim == 1 and len(sound) > 0)
+        return self._checked(sound, np.int16, (np.size(sound) or 1,))
 
     @property
     def picture_key(self) -> str:
@@ -173,9 +182,10 @@ class PerturbedClip(Clip):
     def sound_key(self) -> str:
         return self._original.sound_key + f"-{self._perturbation}" * self.changes_sound
 
-    def _checked(self, array: NDArray[Any], dtype: type, has_the_shape: bool) -> NDArray[Any]:
-        if array.dtype != dtype or not has_the_shape:
-            given = f"{array.dtype} {list(array.shape)}"
+    def _checked(self, array: Any, dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
+        is_array = isinstance(array, np.ndarray)
+        if not is_array or (array.dtype, array.shape) != (dtype, shape):
+            given = f"{array.dtype} {list(array.shape)}" if is_array else f"a {type(array).__name__}"
             raise InputError(f"the perturbation {self._perturbation} must keep the type and shape, but gave {given}")
         return np.ascontiguousarray(array)
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 from distributed import Client
-from support.live_run import TESTS, kill, processes_in, replicas_in, wait_until
+from support.live_run import kill, processes_in, python_path, replicas_in, wait_until
 
 # Without a host, Dask picks one by the route to a public DNS server. Its HTTP server runs even with no dashboard.
 LOOPBACK = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
@@ -45,7 +45,7 @@ class DaskCluster:
             self._processes[name] = subprocess.Popen(
                 [sys.executable, "-m", f"distributed.cli.{module}", *LOOPBACK, *options],
                 cwd=folder,
-                env=os.environ | {"PYTHONPATH": str(TESTS), "TMPDIR": str(folder)} | env,
+                env=os.environ | {"PYTHONPATH": python_path(), "TMPDIR": str(folder)} | env,
                 stdout=log,
                 stderr=log,
             )

@@ -1,17 +1,20 @@
 """Asks a model that only returns text, with this process as the driver."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from support.suite import DEMO_VIDEOS
 
-from avconflict.harness.compute.store import open_store
+from avconflict.harness.base.options import Options
+from avconflict.harness.compute.fill import Failure
 from avconflict.harness.data.prompting import Prompt
+from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.perturbations import Inputs
-from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.external import Serving
-from avconflict.harness.model.jobs import Answer, Work
-from avconflict.harness.model.runner import Answerer, Ask
+from avconflict.harness.model.jobs import Work
+from avconflict.harness.model.kinds import Setup
+from avconflict.harness.model.runner import Ask, Runner
 from avconflict.harness.model.specs import parse_model
 
 CLIPS = sorted(DEMO_VIDEOS.iterdir())
@@ -26,15 +29,16 @@ class Asked:
 
     @property
     def texts(self):
-        return [reply.text if isinstance(reply, Answer) else f"FAILED {reply.cause}" for reply in self.replies]
+        return [f"FAILED {reply.cause}" if isinstance(reply, Failure) else reply.text for reply in self.replies]
 
 
 def ask(folder, spec, *questions, clips=CLIPS, tokens=8, inputs=None, **serving):
     """Each question is about a clip of its own."""
-    checkpoint = parse_model(spec, folder, Serving(**serving)).checkpoint()
+    model, setup = parse_model(spec, folder, Serving(**serving)), Setup(inputs=inputs or Inputs())
     asks = [
-        Ask(checkpoint, Decoder(), clip, Prompt(text, tokens)) for clip, text in zip(clips, questions, strict=False)
+        Ask(model, setup, ClipFiles.of(clip), Prompt(text, tokens))
+        for clip, text in zip(clips, questions, strict=False)
     ]
-    with open_store(folder / "cache") as store:
-        answerer = Answerer(store, inputs or Inputs(), "cpu", None)
-        return Asked(answerer.answer(asks), answerer.provenance(checkpoint, Decoder()), answerer.work)
+    with closing(Runner(Options(cache=folder / "cache", devices="cpu", mute=setup.inputs.mute))) as runner, runner:
+        runner.prepare(asks)
+        return Asked(runner.answer(asks), runner.provenance(model, setup), runner.work)

@@ -3,7 +3,7 @@
 import os
 import sys
 
-if "harness.replicas" in " ".join(sys.orig_argv):
+if "compute.replicas" in " ".join(sys.orig_argv):
     import av
     from support.stepping import hang
 

@@ -7,13 +7,19 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
 from support.suite import SUITE
 
 TESTS = Path(__file__).parents[1]
-STEPPING_MODEL = ["--av-model=stepping=python:support.stepping_model:Model", "--av-revision=1"]
+STEPPING_MODEL = ["--av-model=stepping=python:support.stepping_model:Model", "--av-revision=1", "--av-max-new-tokens=8"]
+
+
+def python_path(*folders):
+    """These and the tests' support, before whatever leads to the code under test."""
+    return os.pathsep.join(map(str, filter(None, [*folders, TESTS, os.environ.get("PYTHONPATH")])))
 
 
 def wait_until(condition, seconds=120):
@@ -33,7 +39,7 @@ def replicas_in(folder):
     found = []
     for process in processes_in(folder):
         with suppress(psutil.NoSuchProcess):
-            found += [process] if "harness.replicas" in " ".join(process.cmdline()) else []
+            found += [process] if "compute.replicas" in " ".join(process.cmdline()) else []
     return found
 
 
@@ -60,7 +66,7 @@ class LiveRun:
     def __init__(self, folder, *options, hold_at="", **env):
         self.folder = folder
         folder.mkdir(exist_ok=True)
-        for name in ("steps", "held", "go", "results.json"):
+        for name in ("steps", "held", "results.json"):
             (folder / name).unlink(missing_ok=True)
         (folder / "hold_at").write_text(hold_at)
         own = [f"--rootdir={folder}", "--av-json=results.json", "--av-cache=cache", "--av-update", "-k", "test_bias"]
@@ -68,7 +74,7 @@ class LiveRun:
             self.process = subprocess.Popen(
                 [sys.executable, *SUITE, "-p", "support.stepping", *own, *options],
                 cwd=folder,
-                env=os.environ | {"PYTHONPATH": str(TESTS), "TMPDIR": str(folder)} | env,
+                env=os.environ | {"PYTHONPATH": python_path(), "TMPDIR": str(folder)} | env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -93,8 +99,14 @@ class LiveRun:
         wait_until(lambda: self.process.poll() is not None or condition())
         assert condition(), self.output
 
+    def hold_again_at(self, moment):
+        """Lets a held run go on that far."""
+        (self.folder / "held").unlink()
+        (self.folder / "hold_at").write_text(moment)
+        self.wait_for((self.folder / "held").exists)
+
     def go_on(self):
-        (self.folder / "go").touch()
+        (self.folder / "hold_at").write_text("")
 
     def status(self):
         """Waits until it has ended, and left no process behind."""
@@ -105,3 +117,10 @@ class LiveRun:
     def passed(self):
         assert self.status() == 0, self.output
         return self
+
+
+@cache
+def unbroken_run(model):
+    """The options for a small torch model, and its run, which is made once since loading is slow."""
+    options = [f"--av-model={model}", "--av-limit=40", "--av-devices=cpu"]
+    return options, LiveRun(model.with_name("unbroken"), *options).passed()

@@ -15,9 +15,10 @@ AUDITED = {"subprocess.Popen": "spawn", "fcntl.flock": "lock", "os.rename": "ren
 def step(name):
     with Path("steps").open("a") as steps:
         print(name, file=steps)
-    if Path("hold_at").read_text() == f"{name}-{Path('steps').read_text().split().count(name)}":
+    moment = f"{name}-{Path('steps').read_text().split().count(name)}"
+    if Path("hold_at").read_text() == moment:
         Path("held").touch()
-        while not Path("go").exists():
+        while Path("hold_at").read_text() == moment:
             time.sleep(0.005)
 
 
