@@ -13,9 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.capped import capped
-from support.suite import command, suite
+from support.suite import command
 from support.toned_clips import MEDIA, damage_late, frames_of, sound_of, tone_of, write_clip
 
+from avconflict import evaluate
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.data.datasets import load_dataset
 from avconflict.harness.data.formats.layout import find_clip
@@ -73,6 +74,12 @@ def assert_balanced(questions):
         if row["task"] != "AV Captioning":
             cells[row["task"], row["text"], row["task"] == "AV Matching" or row["condition"]][row["label"]] += 1
     assert cells and all(labels["Yes"] == labels["No"] == labels.total() / 2 for labels in cells.values())
+
+
+@pytest.fixture(autouse=True)
+def one_core(monkeypatch):
+    """Each core costs a process. `built` is made on all of them."""
+    monkeypatch.setattr("avconflict.harness.datatools.cores.core_count", lambda: 1)
 
 
 @pytest.fixture(scope="module")
@@ -156,16 +163,11 @@ def test_training_takes_the_output(built):
     assert all(clip.path.is_file() and len(clip.origins) == 2 for clip in training)
 
 
-def test_the_suites_run_on_the_output_and_patching_finds_the_twins(built, tiny_mini, tmp_path):
-    data = f"--av-data={built[0] / 'QA.json'}"
-    conflict = suite(tmp_path, data, "--av-model=always-no", "--av-update")
-    assert conflict.status == 0, conflict.output
-    assert conflict.results["runs"][0]["metrics"]["all"]["accuracy"]["value"] == 0.5
-    small = "--av-questions=4", "--av-screen=2", "-k", "patching"
-    mechanism = suite(tmp_path, data, f"--av-model={tiny_mini}", "--av-update", *small, name="mechanism")
-    assert mechanism.status == 0, mechanism.output
-    [patching] = mechanism.results["analyses"]
-    assert patching["items"] and not any("differ in length" in note for note in patching["notes"])
+def test_the_output_is_scored_and_patching_finds_the_twins(built, tiny_mini):
+    data = built[0] / "QA.json"
+    assert evaluate("always-no", data).metrics["all"]["accuracy"].value == 0.5
+    patching = evaluate(tiny_mini, data, task="patching", questions=4, screen=2)
+    assert patching.items and not any("differ in length" in note for note in patching.notes)
 
 
 @pytest.mark.parametrize(

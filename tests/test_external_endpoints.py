@@ -20,8 +20,7 @@ from avconflict.harness.model.specs import parse_model
 from avconflict.harness.tasks.open_answers.judge import Submission
 from avconflict.models.external.endpoint import Endpoint
 from avconflict.models.external.interface import ClipFailed, ModelUnusable
-from avconflict.models.external.judge import verdict
-from avconflict.training.scenes.labels import CAPTIONS
+from avconflict.models.external.judge import run as run_judge
 
 
 @pytest.fixture(autouse=True)
@@ -171,7 +170,9 @@ def said(content, ending="stop"):
 
 
 def judged(server):
-    return verdict(parse_judge(Options(judge=spec(server))), Submission(CAPTIONS, "Describe.", "A dog.", "A cat."))
+    return run_judge(
+        (parse_judge(Options(judge=spec(server))), Submission("captions", "Describe.", "A dog.", "A cat.")), None
+    )
 
 
 def test_a_judges_draft_in_a_reply_that_was_cut_off_is_no_verdict():

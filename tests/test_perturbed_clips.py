@@ -21,8 +21,10 @@ from avconflict.harness.configuration import Configuration
 from avconflict.harness.media.clip import open_clip
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.perturbations import Inputs
+from avconflict.harness.model.external import Serving
 from avconflict.harness.model.kinds import Setup
 from avconflict.harness.model.runner import Runner
+from avconflict.harness.model.specs import parse_model
 
 SPECS = {
     "python": "python:support.perturbed:Model",
@@ -59,9 +61,9 @@ def test_a_model_gets_the_changed_clip_and_its_answers_are_stored_apart(kind, cl
 
     monkeypatch.setattr(registry, "origin", lambda group, name: {})
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    options = Options(cache=tmp_path / "cache", revision="1")
+    options = Options(cache=tmp_path / "cache")
     with serving(Measuring()) as server, closing(Runner(options)) as runner, runner:
-        model = Configuration(Options(revision="1")).model(SPECS[kind].format(url=server.url))
+        model = parse_model(SPECS[kind].format(url=server.url), serving=Serving(revision="1"))
         clean = np.array([brightness(clip.whole), 0.3 / 2**0.5])
         setups = {Setup(): (1, 1)} | {Setup().perturbed(change): left for change, left in CHANGES.items()}
         for is_second_time in (False, True):

@@ -151,6 +151,7 @@ def test_whatever_can_change_an_answer_changes_its_key(tiny_mini, tmp_path, monk
     monkeypatch.setattr("avconflict.harness.compute.store.SETTLED_SECONDS", 0)
     assert cached(fresh("first")) == 0
     for name, change in CHANGES.items():
-        assert cached(setup := fresh(name)) == 1
+        setup = fresh(name)
+        assert cached(setup) == 1
         change(setup)
         assert cached(setup) == (name in ("nothing", "the folder's name")), name

@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from contextlib import closing
 
 import pytest
 import torch
@@ -13,8 +14,11 @@ from transformers import LlamaForCausalLM
 
 from avconflict.harness.base import registry
 from avconflict.harness.compute.store import SETTLED_SECONDS, open_store
+from avconflict.harness.configuration import single_case
+from avconflict.harness.evaluation import evaluate
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.harness.model.decoders import Decoder
+from avconflict.harness.model.runner import Runner
 
 
 def overwrite_unseen(path, content):
@@ -42,24 +46,26 @@ def adapter(tiny_mini, tmp_path):
 
 
 def test_an_adapter_that_diverged_in_place_fails_and_costs_no_earlier_answer(adapter, tmp_path):
-    weights, baseline = adapter / "adapter_model.safetensors", tmp_path / "baselines/demo/adapter/greedy.json"
-    options = f"--av-model={adapter}", "--av-limit=2", "--av-devices=cpu"
+    def run():
+        case = single_case(adapter, "demo", "yes-no", {"limit": 2, "devices": "cpu", "cache": tmp_path / "cache"})
+        with closing(Runner(case.options)) as runner:
+            return evaluate([case], runner), runner.work.answered
+
+    weights = adapter / "adapter_model.safetensors"
     wait_until_settled(weights)
-    first = suite(tmp_path, *options, "--av-update")
-    assert first.status == 0, first.output
-    sound, stored = weights.read_bytes(), baseline.read_bytes()
+    (first, answered), sound = run(), weights.read_bytes()
+    assert answered == 10
 
     diverged = {name: torch.full_like(tensor, torch.nan) for name, tensor in load_file(weights).items()}
     overwrite_unseen(weights, save(diverged, {"format": "pt"}))
-    broken = suite(tmp_path, *options, "--av-update")
-    assert broken.status == 1 and "not finite" in broken.output and baseline.read_bytes() == stored
+    broken = suite(tmp_path, f"--av-model={adapter}", "--av-limit=2", "--av-devices=cpu", "--av-update")
+    assert broken.status == 1 and "not finite" in broken.output and not (tmp_path / "baselines").exists()
     assert set(broken.answers().values()) == {None}
     with open_store(tmp_path / "cache") as store:
         assert store._database.execute("SELECT count(*) FROM entries WHERE key LIKE 'answer:%'").fetchone() == (10,)
 
     overwrite_unseen(weights, sound)
-    again = suite(tmp_path, *options, "--av-exact")
-    assert (again.status, again.results["work"]["answered"], again.results["runs"]) == (0, 0, first.results["runs"])
+    assert run() == (first, 0)
 
 
 def test_every_file_of_an_adapter_and_its_base_is_in_the_fingerprint(adapter, tmp_path, monkeypatch):

@@ -25,7 +25,7 @@ def loudness(file):
     """As a share of full scale."""
     with av.open(file) as media:
         samples = np.hstack([frame.to_ndarray()[0] for frame in media.decode(audio=0)])
-    return float(samples.std() / (2**15 if samples.dtype == np.int16 else 1))
+    return float(samples.std() / (np.iinfo(samples.dtype).max if samples.dtype.kind == "i" else 1))
 
 
 def brightness(file):
