@@ -17,7 +17,7 @@ from avconflict.harness.data.prompting import Prompt, Prompting
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import Checkpoint, find_checkpoint
-from avconflict.harness.model.decoders import parse_decoder
+from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.jobs import Answer, ClipRequests, Job, Outcome, Request
 from avconflict.harness.model.kinds import CLIPS_PER_JOB
 from avconflict.models.family import Family
@@ -62,7 +62,7 @@ def engine(
     """From clip files to answers, by checkpoint, then decoder, then question."""
     requests = defaultdict(list)
     for checkpoint in checkpoints:
-        for decoder in map(parse_decoder, decoders):
+        for decoder in map(Decoder.parse, decoders):
             for path, prompt in asked:
                 requests[path].append(Request(f"{sum(map(len, requests.values())):09}", checkpoint, decoder, prompt))
     clips, outcome = [ClipRequests(ClipFiles.of(path), tuple(own)) for path, own in requests.items()], Outcome()

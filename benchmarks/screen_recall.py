@@ -5,14 +5,13 @@ import sys
 import numpy as np
 import torch
 
+from avconflict.harness.base.options import Options
 from avconflict.harness.data.datasets import DEMO, load_dataset
 from avconflict.harness.data.prompting import Prompting
-from avconflict.harness.data.questions import ALL
 from avconflict.harness.mechanism.audit import Sample, screen_scores
 from avconflict.harness.mechanism.heads import DEFAULT_SCREEN
 from avconflict.harness.mechanism.probes import Probe, ProbedClip
 from avconflict.harness.mechanism.samples import balanced_sample, by_clip
-from avconflict.harness.mechanism.settings import ProbeSettings
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.models.loading import load_family
@@ -21,8 +20,8 @@ from avconflict.models.probes.subject import Subject
 
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    demo, checkpoint, settings = load_dataset(DEMO), find_checkpoint(sys.argv[1]), ProbeSettings()
-    sample = Sample(balanced_sample(demo.slices[ALL], settings.questions))
+    demo, checkpoint = load_dataset(DEMO), find_checkpoint(sys.argv[1])
+    sample = Sample(balanced_sample(demo.yes_no_rows(), Options.questions))
     clips = [
         ProbedClip(demo.clip_files(video), tuple(Prompting().prompt(q.text, yes_no=True).text for q in questions))
         for video, questions in by_clip(sample.questions).items()
@@ -30,7 +29,7 @@ if __name__ == "__main__":
     subject = Subject(load_family(checkpoint.base, "float32", ["cpu"]))
     subject.use(checkpoint.variant, Inputs())
     shape = heads.shape(subject, Probe(""))
-    scope = {"layers": settings.audited_layers(shape["layers"]), "text_only": False}
+    scope = {"layers": list(range(shape["layers"] // 2, shape["layers"])), "text_only": False}
     every = {"heads": [(layer, head) for layer in scope["layers"] for head in range(shape["heads"])], "seed": None}
 
     means = heads.means(subject, Probe("", tuple(clips), scope))

@@ -23,7 +23,7 @@ from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.helpers import Helpers
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
-from avconflict.harness.model.decoders import parse_decoder
+from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
 from avconflict.models.gpu_norm import PLAIN_NORMS, FusedRmsNorm
 from avconflict.models.loading import load_family
@@ -44,7 +44,7 @@ def first_logits(model, dtype, devices, decoder="greedy"):
     clips = [
         ClipRequests(
             ClipFiles.of(path),
-            tuple(Request(f"{path}{q}", checkpoint, parse_decoder(decoder), Prompt(q, 2)) for q in ("Rain?", "A dog?")),
+            tuple(Request(f"{path}{q}", checkpoint, Decoder.parse(decoder), Prompt(q, 2)) for q in ("Rain?", "A dog?")),
         )
         for path in CLIPS
     ]
@@ -86,7 +86,9 @@ def test_videollama2_on_a_gpu_needs_only_fused_attention_and_gives_the_cpus_logi
 @needs_gpu
 @pytest.mark.parametrize("name", ["conflict", "captions", "decoding", "mechanism"])
 def test_each_suite_runs_on_the_gpus_by_default(tmp_path, tiny_mini, name):
-    done = suite(tmp_path, f"--av-model={tiny_mini}", "--av-limit=20", "--av-questions=8", "--av-update", name=name)
+    done = suite(
+        tmp_path, f"--av-model={tiny_mini}", "--av-limit=20", "--av-questions=8", "--av-update", "--av-exact", name=name
+    )
     assert done.status == 0, done.output
     provenance = [*done.results["runs"], *done.results["analyses"]][0]["provenance"]
     assert (provenance["device"], provenance["dtype"]) == ("cuda", "bfloat16")

@@ -12,16 +12,16 @@ from support.made_up import dataset, question_rows
 
 from avconflict.harness.data.questions import Question
 from avconflict.harness.mechanism import samples
-from avconflict.harness.mechanism.analysis import Analysis, drifts
+from avconflict.harness.mechanism.analysis import Analysis
 from avconflict.harness.mechanism.audit import HeadEffect, Sample, q_values
-from avconflict.harness.mechanism.causal import verdict
 from avconflict.harness.mechanism.figures import lens_figure
 from avconflict.harness.mechanism.lens import add_lens, settles_at
-from avconflict.harness.report.mechanism import mechanism_tables
+from avconflict.harness.results.baselines import compare
 from avconflict.harness.results.files import read_results
 from avconflict.harness.results.verdict import Strictness
 from avconflict.harness.stats.estimates import UNDEFINED, Estimate
 from avconflict.harness.stats.resampling import benjamini_hochberg
+from avconflict.harness.tasks.yes_no.decoder_effects import in_words
 
 
 def effect(labels, on_yes, on_no, at_random=0, conditions=("conflict",)):
@@ -111,9 +111,13 @@ def test_the_snap_layer_is_the_first_that_never_changes_again(tops, layer):
     assert settles_at(tops) == layer
 
 
+def drifts(old, new, strictness):
+    return compare(old, new, strictness).regressions
+
+
 def lens_of(*texts, like=None):
     """Of one question, whose top tokens these are."""
-    blank = Analysis(model="m", dataset="d", analysis="lens", provenance=like.provenance if like else {})
+    blank = Analysis(model="m", dataset="d", kind="lens", provenance=like.provenance if like else {})
     curves = dict.fromkeys(["gap", "p_answer", "p_yes", "p_no"], [1.0] * len(texts))
     lens = {"top": [texts.index(text) for text in texts], "top_text": texts, "reading": "Yes", **curves}
     add_lens(blank, {Question("1", "1", "", "", "Yes", "conflict"): lens})
@@ -147,8 +151,8 @@ def test_a_lens_stored_by_token_is_gated_and_shown_by_token():
     same, earlier = (lens_of(*[" I"] * 21, *[" Yes"] * n, *["Yes"] * (9 - n), like=old) for n in (8, 2))
     assert not drifts(old, same, Strictness(exact=True)) and not drifts(same, old, Strictness(exact=True))
     assert str(drifts(old, earlier, Strictness())[0]) == "all: token_snap_layer 29.000 [29.000, 29.000] -> 23.000"
-    (table,) = mechanism_tables([old, same])
-    assert [row[1:3] for row in table.rows] == [["-", "29.0 ± 0.0"], ["21.0 ± 0.0", "29.0 ± 0.0"]]
+    (table,) = old.task.summaries([old, same])
+    assert [list(map(str, row[1:3])) for row in table.rows] == [["-", "29.0 ± 0.0"], ["21.0 ± 0.0", "29.0 ± 0.0"]]
     panels = lens_figure([old, same]).axes[1:]
     assert [[round(bar.get_center()[0]) for bar in axes.patches] for axes in panels] == [[21], [29, 29]]
 
@@ -178,7 +182,7 @@ def test_interventions_are_fitted_and_scored_on_different_pictures():
 )
 def test_an_interventions_verdict(values, words):
     changes = [UNDEFINED if value is None else Estimate(value, value - 0.5, value + 0.5, 100) for value in values]
-    assert verdict(dict(zip(["accuracy", "d_prime", "criterion"], changes, strict=True))) == words
+    assert in_words(dict(zip(["accuracy", "d_prime", "criterion"], changes, strict=True))) == words
 
 
 def test_a_stored_verdict_is_worded_anew_and_the_control_shows_its_intervals():
@@ -190,8 +194,9 @@ def test_a_stored_verdict_is_worded_anew_and_the_control_shows_its_intervals():
     metrics = {"steer -1": fall, "steer -1 (random)": dict.fromkeys(fall, Estimate(0, -0.1, 0.1, 50))}
     facts = {name: {"verdict": "only the criterion moved"} for name in metrics}
     about = {"model": "m", "dataset": "d", "provenance": {"probe": {"layers": "1-2"}}}
-    (table,) = mechanism_tables([Analysis(analysis="interventions", metrics=metrics, facts=facts, **about)])
-    assert [row[::2] for row in table.rows] == [
+    trials = Analysis(kind="interventions", metrics=metrics, facts=facts, **about)
+    (table,) = trials.task.summaries([trials])
+    assert [list(map(str, row[::2])) for row in table.rows] == [
         ["steer -1", "-1.64 [-3.79, +0.59]", "accuracy fell; criterion rose; no clear change in d'"],
         ["steer -1 (random)", "+0.00 [-0.10, +0.10]", "no clear change"],
     ]

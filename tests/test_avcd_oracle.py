@@ -10,7 +10,7 @@ from support.oracle import CLIPS, ORACLE, expected, load, oracle_checkpoint, ora
 
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.perturbations import Inputs
-from avconflict.harness.model.decoders import parse_decoder
+from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.jobs import Answer
 from avconflict.models.decoding import avcd, formulas
 from avconflict.models.decoding.passes import Pass, Passes
@@ -19,7 +19,7 @@ from avconflict.models.engine import generate
 from avconflict.models.tokens import Modality
 
 CASES = json.loads((ORACLE / "expected" / "avcd.json").read_text())["cases"]
-RELEASED = parse_decoder("avcd:alpha=0.5,beta=0.2")
+RELEASED = Decoder.parse("avcd:alpha=0.5,beta=0.2")
 LETTERS = {Modality.TEXT: "L", Modality.VIDEO: "V", Modality.AUDIO: "A"}
 # Full logits and entropy; dominance and threshold, relative; each branch's logits.
 TIGHT, END_TO_END = (1e-4, 1e-5, 0.5), (0.01, 1e-3, 1.0)

@@ -7,23 +7,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from support.made_up import write_json
-from support.oracle import oracle_checkpoint
-from support.suite import DEMO_VIDEOS, command, suite
+from support.oracle import shallow_checkpoint
+from support.running import command_here, suite_here
+from support.suite import DEMO_VIDEOS
 from support.tiny_mini import write_tiny_mini
 from support.tiny_omni import write_qwen25_omni
 from support.tiny_video_llava import write_video_llava
 
+from avconflict.harness.base import registry
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement
 from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
-from avconflict.harness.model.decoders import DEFAULTS, parse_decoder, parse_sweep
+from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
-from avconflict.models.decoding import METHODS, formulas
+from avconflict.models.decoding import formulas
 from avconflict.models.decoding.mad import MODALITY_QUESTION
-from avconflict.models.decoding.step import Choice, Method
+from avconflict.models.decoding.step import Choice
 from avconflict.models.loading import load_family
 from avconflict.models.runner import RunningJob
 from avconflict.models.tokens import Modality
@@ -47,7 +49,7 @@ def answers(model, decoders, clips=CLIPS, questions=QUESTIONS, steps=3, top=0):
 
     def requests(clip):
         return [
-            Request((d, clip, q), checkpoint, parse_decoder(d), Prompt(q, steps)) for d in decoders for q in questions
+            Request((d, clip, q), checkpoint, Decoder.parse(d), Prompt(q, steps)) for d in decoders for q in questions
         ]
 
     outcome, job = Outcome(), Job(tuple(ClipRequests(clip, requests(clip)) for clip in clips), INPUTS, "float32", top)
@@ -125,7 +127,7 @@ def test_a_sweep_runs_each_branch_once(model):
             answers(model, decoders, steps=1)
         return sum(rows)
 
-    sweep = [str(decoder) for decoder in parse_sweep("avcd:alpha=0.5/1/4,beta=0/0.1,tau=0/0.6")]
+    sweep = [str(decoder) for decoder in Decoder.sweep("avcd:alpha=0.5/1/4,beta=0/0.1,tau=0/0.6")]
     assert len(sweep) == 12 and tokens_run(sweep) == tokens_run(["avcd:beta=0,tau=0"])
 
 
@@ -188,7 +190,7 @@ def test_a_larger_masked_share_moves_the_logits_further(model):
     ],
 )
 def test_a_decoder_has_one_spelling(text, spelling):
-    assert str(parse_decoder(text)) == spelling and parse_decoder(spelling) == parse_decoder(text)
+    assert str(Decoder.parse(text)) == spelling and Decoder.parse(spelling) == Decoder.parse(text)
 
 
 @pytest.mark.parametrize(
@@ -206,13 +208,14 @@ def test_a_decoder_has_one_spelling(text, spelling):
 )
 def test_a_bad_decoder_is_refused(text):
     with pytest.raises(InputError):
-        parse_decoder(text)
+        Decoder.parse(text)
 
 
 def test_the_suite_compares_every_decoder_with_greedy(model, tmp_path):
     options = [f"--av-model=tiny={model[0].base.source}", "--av-limit=4", "--av-max-new-tokens=2", "--av-frames=2"]
-    finished = suite(tmp_path, *options, "--av-update", "--av-artifacts=out", name="decoding")
-    assert finished.status == 0 and [run["decoder"] for run in finished.results["runs"]] == list(DEFAULTS)
+    finished = suite_here(tmp_path, *options, "--av-update", "--av-exact", "--av-artifacts=out", name="decoding")
+    assert finished.status == 0, finished.output
+    assert [run["decoder"] for run in finished.results["runs"]] == ["greedy", "avcd", "vcd", "vcd-star", "mad"]
     assert (finished.results["work"]["model_loads"], finished.results["work"]["clips_encoded"]) == (1, 4)
     effects = {effect["decoder"]: effect for effect in finished.results["decoder_effects"] if effect["slice"] == "all"}
     assert effects["mad"]["passes_per_answer"] == 9 and sum(effects["avcd"]["dominance"].values()) == pytest.approx(
@@ -220,15 +223,15 @@ def test_the_suite_compares_every_decoder_with_greedy(model, tmp_path):
     )
     assert "Changes from greedy" in finished.output and Image.open(tmp_path / "out/demo/figure5-decoders.png").width
 
-    one = suite(tmp_path, *options, "-k", "mad", "--av-exact", name="decoding")
+    one = suite_here(tmp_path, *options, "-k", "mad", "--av-exact", name="decoding")
     assert one.status == 0 and [run["decoder"] for run in one.results["runs"]] == ["greedy", "mad"]
 
 
 def test_a_model_without_the_access_is_refused_before_any_work(tmp_path):
-    text_only = suite(tmp_path, "--av-model=worker:absent-program", name="decoding")
+    text_only = suite_here(tmp_path, "--av-model=worker:absent-program", name="decoding")
     assert text_only.status == 4 and "only returns text" in text_only.output
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "video_llava"}))
-    deaf = command(tmp_path, "ask", ".", CLIPS[0], "Dog?", "--decoder=mad")
+    deaf = command_here(tmp_path, "ask", ".", CLIPS[0], "Dog?", "--decoder=mad")
     assert deaf.status == 2 and "cannot hear, which the decoder mad needs" in deaf.output
 
 
@@ -236,14 +239,14 @@ def test_the_suite_runs_on_qwen_omni_and_videollama2_and_skips_mad_on_a_deaf_mod
     write_qwen25_omni(tmp_path / "omni")
     write_video_llava(tmp_path / "deaf")
     write_json(tmp_path / "one.json", [{"video_id": CLIPS[0].stem, "text": "Dog?", "label": "No"}])
-    models = [f"--av-model={model}" for model in ("omni", "deaf", oracle_checkpoint(tmp_path_factory))]
+    models = [f"--av-model={model}" for model in ("omni", "deaf", shallow_checkpoint(tmp_path_factory))]
     options = ["--av-data=one.json", f"--av-videos={DEMO_VIDEOS}", "--av-max-new-tokens=1", "--av-frames=2"]
-    finished = suite(tmp_path, *models, *options, "--av-update", name="decoding")
+    finished = suite_here(tmp_path, *models, *options, "--av-update", "--av-exact", name="decoding")
     assert finished.status == 0 and len(finished.results["runs"]) == 14, finished.output
     assert "deaf cannot hear, which mad needs" in finished.output and "deaf (cannot hear)" in finished.output
 
 
-class Worst(Method):
+class Worst(Decoder):
     watches_attention = True
 
     def choose(self, step):
@@ -251,9 +254,9 @@ class Worst(Method):
         return Choice(lambda: step.cut(-step.logits))
 
 
-def test_the_engine_runs_a_decoder_that_it_knows_only_from_the_table(model, monkeypatch):
-    monkeypatch.setitem(METHODS, "worst", f"{__name__}:Worst")
-    monkeypatch.setitem(DEFAULTS, "worst", {})
+def test_the_engine_runs_a_decoder_that_it_knows_only_by_its_class(model, monkeypatch):
+    load = registry.load
+    monkeypatch.setattr(registry, "load", lambda group, name: Worst if name == "worst" else load(group, name))
     greedy, worst = answers(model, ["greedy", "worst"], CLIPS[:1], QUESTIONS[:1], steps=1, top=10_000).values()
     assert worst.tokens == [greedy.top[0][-1][0]]
     assert (greedy.decoding, worst.decoding) == ({}, {"steps": 1, "gated": 0, "passes": 1})

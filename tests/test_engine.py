@@ -8,7 +8,7 @@ from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
-from avconflict.harness.model.decoders import parse_decoder
+from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
 from avconflict.models import runner
 from avconflict.models.engine import Query, generate
@@ -50,7 +50,7 @@ def stock_generate(family, path, question, limit, **options):
 
 @pytest.mark.parametrize("penalty", [1.0, 1.5])
 def test_packed_batch_equals_stock_generate_one_question_at_a_time(family, stock, penalty):
-    decoder = parse_decoder(f"greedy:repetition_penalty={penalty}")
+    decoder = Decoder.parse(f"greedy:repetition_penalty={penalty}")
     asked = [(path, question, 3 + 4 * n) for n, path in enumerate(CLIPS) for question in QUESTIONS[n:]]
     clips = [
         (
@@ -107,7 +107,7 @@ def test_non_finite_logits_fail_that_clip_alone(family):
 
 
 def run_job(family, tiny_mini, paths):
-    checkpoint, decoder = find_checkpoint(str(tiny_mini)), parse_decoder("greedy")
+    checkpoint, decoder = find_checkpoint(str(tiny_mini)), Decoder.parse("greedy")
     clips = [ClipRequests(path, (Request(path.name, checkpoint, decoder, Prompt("Rain?", 3)),)) for path in paths]
     outcome = Outcome()
     job = runner.RunningJob(family, Job(tuple(clips), Inputs(), "float32"), Placement(("cpu",), 1), outcome)
@@ -145,7 +145,7 @@ def test_a_guessed_first_token_spares_a_step_and_changes_no_logit(family, decode
 
     def answers(guesses):
         steps = []
-        queries = [Query(ids, 3, parse_decoder(decoder), lambda _, ids=ids: ids[1:], guesses=guesses) for ids in asked]
+        queries = [Query(ids, 3, Decoder.parse(decoder), lambda _, ids=ids: ids[1:], guesses=guesses) for ids in asked]
         with family.layers[0].register_forward_hook(lambda *_: steps.append(1)):
             return generate(family, [(prefix, queries)], top=3), len(steps)
 

@@ -20,7 +20,7 @@ from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
-from avconflict.harness.model.decoders import Decoder
+from avconflict.harness.model.decoders import PLAIN
 from avconflict.harness.model.interventions import Intervention
 from avconflict.harness.model.jobs import ClipRequests, Job, Request
 from avconflict.harness.model.variants import Fusion
@@ -246,7 +246,7 @@ def test_answers_and_probes_share_one_load_in_any_order_and_let_it_go(tmp_path):
     tuned, scope = find_checkpoint(str(tmp_path / "tuned")), {"layers": [0], "text_only": False}
 
     def answer():
-        wanted = ClipRequests(ClipFiles.of(FIRST), (Request("", tuned, Decoder(), Prompt("Rain?", 1)),))
+        wanted = ClipRequests(ClipFiles.of(FIRST), (Request("", tuned, PLAIN, Prompt("Rain?", 1)),))
         outcome = runner.run(Job((wanted,), inputs, "float32"), cpu)
         return outcome.replies[""].tokens, outcome.work.model_loads
 

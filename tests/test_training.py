@@ -12,7 +12,8 @@ import torch
 from peft import PeftModel
 from safetensors.torch import load_file
 from support.made_up import write_json
-from support.suite import DEMO_VIDEOS, python, suite
+from support.running import suite_here
+from support.suite import DEMO_VIDEOS, python
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM
@@ -122,7 +123,9 @@ def test_reloaded_variants_on_one_base_give_the_trained_logits_and_drop_nothing(
 
 def test_variants_share_one_load_and_training_clips_are_reported(stage, trainers, tmp_path):
     models = [f"--av-model={folder}" for folder in (stage.model, stage.out, stage.out.with_name("amd"))]
-    finished = suite(tmp_path, *models, f"--av-data={stage.data}", f"--av-videos={DEMO_VIDEOS}", "--av-update")
+    finished = suite_here(
+        tmp_path, *models, f"--av-data={stage.data}", f"--av-videos={DEMO_VIDEOS}", "--av-update", "--av-exact"
+    )
     assert (finished.status, finished.results["work"]["model_loads"], finished.results["work"]["clips_encoded"]) == (
         0,
         1,

@@ -11,8 +11,8 @@ import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
-from support.running import run_job
-from support.suite import DEMO_VIDEOS, suite
+from support.running import run_job, suite_here
+from support.suite import DEMO_VIDEOS
 from support.tiny_gemma import write_deaf_gemma4, write_gemma4, write_gemma4_unified
 from support.tiny_omni import makers_name, write_qwen3_omni, write_qwen25_omni
 from support.tiny_video_llava import published_name, write_video_llava
@@ -424,7 +424,9 @@ def test_a_bad_adapter_fails_every_time_and_leaves_no_trace(
 def test_the_suite_runs_a_model_and_its_adapter_in_a_replica(folders, tmp_path):
     base = folders("qwen2.5")
     adapter = write_adapter("qwen2.5", base, tmp_path / "adapter", target_modules=["q_proj", "v_proj", "lm_head"])
-    finished = suite(tmp_path, f"--av-model=base={base}", f"--av-model=tuned={adapter}", "--av-limit=2", "--av-update")
+    finished = suite_here(
+        tmp_path, f"--av-model=base={base}", f"--av-model=tuned={adapter}", "--av-limit=2", "--av-update", "--av-exact"
+    )
     assert finished.results, finished.output
     assert finished.results["work"]["model_loads"] == 1
     assert finished.results["work"]["answered"] == 2 * len(finished.answers(0)) > 0

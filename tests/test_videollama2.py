@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 from support.oracle import CLIPS, PLAIN, expected, load, oracle_checkpoint
-from support.suite import command
+from support.running import command_here
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.media.clip import SAMPLE_RATE, Clip, even_picks
 from avconflict.harness.media.perturbations import Inputs
-from avconflict.harness.model.decoders import parse_decoder
+from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.variants import Fusion
 from avconflict.models.engine import Query, generate
 from avconflict.models.tokens import Modality
@@ -52,7 +52,7 @@ def prefix_of(family, picture, sound, *, tight=False):
 
 
 def ask(family, prefix, questions, steps, decoder="greedy"):
-    queries = [Query(family.question_ids(question, Inputs()), steps, parse_decoder(decoder)) for question in questions]
+    queries = [Query(family.question_ids(question, Inputs()), steps, Decoder.parse(decoder)) for question in questions]
     return generate(family, [(prefix, queries)], top=512)
 
 
@@ -150,7 +150,7 @@ def test_muting_changes_the_logits(family):
 
 def test_ask_gives_the_makers_answer(folder, tmp_path):
     options = "--json", "--top=512", "--max-new-tokens=8", "--devices=cpu", f"--cache={tmp_path}"
-    finished = command(tmp_path, "ask", folder, CLIPS["long"], VISIBLE, *options)
+    finished = command_here(tmp_path, "ask", folder, CLIPS["long"], VISIBLE, *options)
     assert finished.status == 0, finished.output
     (row,) = json.loads(finished.output)
     assert row["tokens"] == PLAIN["cases"]["long.visible"]["greedy_tokens"]

@@ -5,8 +5,9 @@ import json
 import pytest
 import torch
 from safetensors.torch import load_file
-from support.oracle import oracle_checkpoint, oracle_tensors
-from support.suite import DEMO_VIDEOS, suite
+from support.oracle import oracle_tensors, shallow_checkpoint
+from support.running import suite_here
+from support.suite import DEMO_VIDEOS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from avconflict.harness.data.datasets import DEMO_FILE
@@ -34,7 +35,7 @@ def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("stages")
     data = write_questions(root / "data.json", clips=2)
     for name, (stage, start, settings) in RUNS.items():
-        model = root / start if start else oracle_checkpoint(tmp_path_factory)
+        model = root / start if start else shallow_checkpoint(tmp_path_factory)
         train(Stage(stage, data, root / name, str(model), DEMO_VIDEOS, settings=SETTINGS | settings))
     return root
 
@@ -61,7 +62,7 @@ def test_both_projectors_are_trained_and_saved_in_the_makers_shapes(root):
 def test_the_suite_runs_on_all_four_with_one_model_load(root):
     models = [f"--av-model={root / name}" for name in RUNS]
     data = f"--av-data={write_questions(root / 'one.json', clips=1)}", f"--av-videos={DEMO_VIDEOS}"
-    finished = suite(root, *models, *data, "--av-update", "--av-devices=cpu")
+    finished = suite_here(root, *models, *data, "--av-update", "--av-exact", "--av-devices=cpu")
     assert finished.status == 0, finished.output
     assert finished.results["work"]["model_loads"] == 1
     assert [read_record(root / name).fusion.form for name in RUNS] == ["concat", "paired", "full", "paired"]

@@ -1,6 +1,7 @@
 """A small seeded VideoLLaMA2.1-AV checkpoint, and the values that the makers' code gives on it."""
 
 import json
+import re
 import shutil
 import zlib
 from functools import cache
@@ -23,6 +24,14 @@ def oracle_checkpoint(tmp_path_factory):
     """Written once per test process. Leave it unchanged."""
     folder = tmp_path_factory.getbasetemp() / "oracle"
     return folder if folder.exists() else write_checkpoint(folder, oracle_tensors())
+
+
+def shallow_checkpoint(tmp_path_factory):
+    """The same with two layers in the language model and in BEATs, for tests that need no stored value."""
+    folder = tmp_path_factory.getbasetemp() / "shallow"
+    deeper = re.compile(r"model\.(audio_tower\.encoder\.)?layers\.([2-9]|\d\d)\.")
+    tensors = {name: tensor for name, tensor in oracle_tensors().items() if not deeper.match(name)}
+    return folder if folder.exists() else write_checkpoint(folder, tensors, num_hidden_layers=2)
 
 
 def load(folder, dtype="float32", device="cpu", **options):

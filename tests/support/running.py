@@ -1,11 +1,23 @@
-"""Runs a job in this process, by the path that a replica takes."""
+"""Runs jobs, suites and commands in this process, since each new one would spend seconds on importing torch."""
 
+import json
+import sys
+from concurrent.futures import Future
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
+from io import StringIO
+from unittest.mock import patch
+
+import pytest
+from support.suite import Finished
+
+from avconflict import cli
+from avconflict.harness.compute import pool, replicas
 from avconflict.harness.compute.devices import Placement
 from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
-from avconflict.models.runner import RunningJob
+from avconflict.models import runner
 
 
 def run_job(family, checkpoint, clips, decoder="greedy", question="Rain?", steps=1, top=0, **inputs):
@@ -13,7 +25,57 @@ def run_job(family, checkpoint, clips, decoder="greedy", question="Rain?", steps
     asked = checkpoint, Decoder.parse(decoder), Prompt(question, steps)
     wanted = tuple(ClipRequests(clip, (Request(str(number), *asked),)) for number, clip in enumerate(clips))
     outcome = Outcome()
-    running = RunningJob(family, Job(wanted, Inputs(**inputs), "float32", top), Placement(("cpu",), 1), outcome)
+    running = runner.RunningJob(family, Job(wanted, Inputs(**inputs), "float32", top), Placement(("cpu",), 1), outcome)
     running.read()
     running.answer()
     return [outcome.replies[str(number)] for number in range(len(clips))]
+
+
+class _ReplicaHere:
+    def __init__(self, placement):
+        self._placement = placement
+
+    def submit(self, function, task):
+        future = Future()
+        try:
+            future.set_result(replicas.unpack(replicas.packed(function, task, self._placement)))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+@contextmanager
+def replicas_here():
+    """Like real ones, they start with no model, and lose theirs when they are stopped."""
+    runner._loaded.clear()
+    with patch.multiple(pool, Replica=_ReplicaHere, stop_replicas=lambda _: runner._loaded.clear()):
+        yield
+
+
+def _finished(folder, main):
+    with replicas_here(), chdir(folder), redirect_stdout(output := StringIO()), redirect_stderr(output):
+        return Finished(main(), output.getvalue())
+
+
+def command_here(folder, *arguments):
+    def main():
+        with patch.object(sys, "argv", ["avconflict", *map(str, arguments)]), pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code
+
+    return _finished(folder, main)
+
+
+def suite_here(folder, *options, name="conflict"):
+    """With `folder` as the rootdir, and the store and baselines inside it."""
+    results = folder / "results.json"
+    results.unlink(missing_ok=True)
+    own = [f"--rootdir={folder}", f"--av-json={results}", f"--av-cache={folder}/cache", "--capture=no"]
+    unused = [
+        f"-pno:{plugin}" for plugin in ("cacheprovider", "hypothesispytest", "faulthandler", "unraisableexception")
+    ]
+    finished = _finished(
+        folder, lambda: pytest.main(["--pyargs", f"avconflict.suites.{name}", *unused, *own, *options])
+    )
+    finished.results = json.loads(results.read_text()) if results.exists() else None
+    return finished

@@ -5,8 +5,10 @@ import shlex
 import shutil
 import sys
 import wave
+from contextlib import closing
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +16,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.external import CLIPS, MEDIA, ask
-from support.oracle import oracle_checkpoint
-from support.running import run_job
+from support.oracle import shallow_checkpoint
+from support.running import replicas_here, run_job
 from support.stand_in_server import senses
 from support.suite import command
 from support.tiny_gemma import write_deaf_gemma4, write_gemma4
@@ -23,7 +25,7 @@ from support.tiny_mini import write_tiny_mini
 from support.tiny_omni import write_qwen3_omni
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.compute.store import open_store
+from avconflict.harness.base.options import Options
 from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.mechanism.probes import Probe, ProbedClip
 from avconflict.harness.media.clip import Clip
@@ -31,15 +33,15 @@ from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.for_programs import video_file
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
-from avconflict.harness.model.decoders import Decoder
-from avconflict.harness.model.jobs import Answer
-from avconflict.harness.model.kinds import CLIPS_PER_JOB, TWINS_PER_JOB
-from avconflict.harness.model.runner import Answerer, Ask, keep_together
+from avconflict.harness.model.jobs import Answer, ClipRequests
+from avconflict.harness.model.kinds import CLIPS_PER_JOB, TWINS_PER_JOB, Model, Setup
+from avconflict.harness.model.runner import Ask, Runner
 from avconflict.harness.model.specs import parse_model
 from avconflict.harness.model.variants import Fusion
 from avconflict.models.loading import load_family
 from avconflict.models.probes import lens, patching, readout
 from avconflict.models.probes.subject import Subject
+from avconflict.models.runner import RunningJob
 from avconflict.models.tokens import Modality
 from avconflict.models.videollama2.sound import filterbank, middle
 
@@ -80,7 +82,7 @@ def models(tmp_path_factory):
     @cache
     def model(name):
         writer = WRITERS.get(name)
-        folder = writer(tmp_path_factory.mktemp(name)) if writer else oracle_checkpoint(tmp_path_factory)
+        folder = writer(tmp_path_factory.mktemp(name)) if writer else shallow_checkpoint(tmp_path_factory)
         checkpoint = find_checkpoint(str(folder))
         return load_family(checkpoint.base, "float32", ["cpu"]), checkpoint
 
@@ -243,18 +245,17 @@ def test_a_python_model_gets_each_kind_of_clip_and_never_a_stale_answer(wav, tmp
 
 def test_the_notes_say_what_was_withheld_and_bad_files_are_listed_at_once(wav, tmp_path):
     (tmp_path / "own.py").write_text(REPORTER)
-    deaf, clips = parse_model("python:own:Deaf", tmp_path).checkpoint(), [PICTURE_ONLY, ClipFiles(None, wav)]
-    with open_store(tmp_path / "cache") as store:
-        answerer = Answerer(store, Inputs(), "cpu", None)
-        answerer.answer([Ask(deaf, Decoder(), clip, Prompt("?", 1)) for clip in clips])
-        assert answerer.oddities(deaf, clips) == [
+    deaf, clips = parse_model("python:own:Deaf", tmp_path), [PICTURE_ONLY, ClipFiles(None, wav)]
+    with closing(Runner(Options(cache=tmp_path / "cache", devices="cpu"))) as runner, runner:
+        runner.prepare([Ask(deaf, Setup(), clip, Prompt("?", 1)) for clip in clips])
+        assert runner.notes(deaf, clips) == [
             "in 1 of 2 clips no audio is given",
             "in 1 of 2 clips no video is given",
             "in 1 of 2 clips there is only sound, which it cannot hear, so it was asked with the text alone",
         ]
         bad = [ClipFiles(VIDEO, tmp_path / "absent.wav"), ClipFiles(wav, None)]
-        with answerer, pytest.raises(InputError, match=r"absent\.wav: no such file\n.*sound\.wav: no video track"):
-            answerer.check_clips((deaf, clip) for clip in bad)
+        with pytest.raises(InputError, match=r"absent\.wav: no such file\n.*sound\.wav: no video track"):
+            runner.prepare([Ask(deaf, Setup(), clip, Prompt("?", 1)) for clip in bad])
 
 
 def test_ask_takes_a_sound_file_with_a_video_or_alone(wav, tmp_path):
@@ -267,7 +268,8 @@ def test_ask_takes_a_sound_file_with_a_video_or_alone(wav, tmp_path):
 @given(st.lists(st.integers(1, 5) | st.integers(1, 300), max_size=20))
 def test_jobs_are_bounded_and_cut_only_groups_that_are_too_large(sizes):
     groups = [[number] * size for number, size in enumerate(sizes)]
-    jobs = keep_together(groups)
+    clips = [ClipRequests(picture, ()) for group in groups for picture in group]
+    jobs = [[clip.files for clip in job] for job in Model("", "").shares(SimpleNamespace(picture_of=str), clips)]
     assert [clip for job in jobs for clip in job] == [clip for group in groups for clip in group]
     assert all(len(job) <= (TWINS_PER_JOB if len(set(job)) == 1 else CLIPS_PER_JOB) for job in jobs)
     assert [sum(number in job for job in jobs) for number in range(len(sizes))] == [
@@ -275,16 +277,18 @@ def test_jobs_are_bounded_and_cut_only_groups_that_are_too_large(sizes):
     ]
 
 
-def test_triplets_are_seen_once_each_though_they_do_not_fill_a_job_evenly(models, wav, tmp_path):
-    family, checkpoint = models("mini")
+def test_triplets_are_seen_once_each_though_they_do_not_fill_a_job_evenly(tiny_mini, wav, tmp_path, monkeypatch):
+    model, jobs, calls, answer = parse_model(str(tiny_mini)), [], [], RunningJob.answer
+
+    def watched(job):
+        jobs.append(job)
+        with job._family.vision.register_forward_hook(lambda *_: calls.append(1)):
+            answer(job)
+
+    monkeypatch.setattr(RunningJob, "answer", watched)
     pictures = list({Clip(path).picture_key: path for path in CLIPS[:12]}.values())[:4]
     clips = [ClipFiles(picture, sound) for sound in (wav, None, VIDEO) for picture in pictures]
-    with open_store(tmp_path) as store, Answerer(store, Inputs(), "cpu", None) as answerer:
-        answerer.check_clips((checkpoint, clip) for clip in clips)
-        asks = {str(n): Ask(checkpoint, Decoder(), clip, Prompt("?", 1)) for n, clip in enumerate(clips)}
-        jobs = answerer._jobs(asks, checkpoint.base)
-    calls = []
-    with family.vision.register_forward_hook(lambda *_: calls.append(1)):
-        for job in jobs:
-            run_job(family, checkpoint, [clip.files for clip in job.clips])
-    assert (len(jobs), len(calls)) == (2, 4)
+    with replicas_here(), closing(Runner(Options(cache=tmp_path))) as runner, runner:
+        runner.prepare(asks := [Ask(model, Setup(), clip, Prompt("?", 1)) for clip in clips])
+        runner.answer(asks)
+    assert (len(jobs), len(calls), runner.work.answered) == (2, 4, 12)
