@@ -93,7 +93,8 @@ def test_the_gate_and_diff_fail_when_the_snap_layer_and_a_head_move(first):
     _, heads = finished.results["analyses"]
     assert heads["metrics"].keys() == {"L3H1", "L3H2"} and heads["facts"]["L4H0"]["label"] == "not measured"
 
-    compared = command_here(folder, "diff", "baselines/planted/planted/lens.json", "results.json")
+    shutil.copytree(folder / "baselines", folder / "two", ignore=shutil.ignore_patterns("surv*", "patch*", "inter*"))
+    compared = command_here(folder, "diff", "two", "results.json")
     assert compared.status == 1 and "snap_layer 4.000" in compared.output
     assert command_here(folder, "diff", "baselines", "baselines").status == 0
 
