@@ -301,6 +301,13 @@ def test_every_metric_is_gated_on_its_stored_values_and_can_fail():
     assert not compare(worse[0], old, metrics=[name for name in UNGATED if name != "criterion"]).regressed
 
 
+@pytest.mark.parametrize("metric", ["d_prime", "conflict_gap"])
+def test_a_metric_that_no_slice_has_does_not_pass(metric):
+    one_label = run(dataset([row for row in ROWS if row["text"] == "Dog heard?"]), lambda question: "Yes")
+    with pytest.raises(InputError, match="nothing would be gated"):
+        compare(one_label, one_label, metrics=metric)
+
+
 def test_the_marker_gates_any_metric(project):
     (project / "test_mine.py").write_text(
         f"import pytest\n@pytest.mark.av_slices('all')\n@pytest.mark.av_gate(*{UNGATED})\n"

@@ -132,6 +132,8 @@ def gate_answers(old: Result, new: Result, strictness: Strictness) -> Verdict:
 
     changed = sum(item.answer != old.items[key].answer for key, item in new.items.items())
     checked, failed = [check for check in checks if check.is_selected], verdict.regressions
+    if not checked:
+        raise InputError("nothing would be gated: no slice has the labels or conditions that these metrics need")
     unfailed = {check.slice for check in checked} - {check.slice for check in failed}
     small = [name for name in new.slices if name in unfailed and gate.is_too_small(name) and not strictness.exact]
     if failed:
