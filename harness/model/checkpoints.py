@@ -117,7 +117,9 @@ def _base(source: str, folder: Path) -> BaseWeights:
         raise InputError(f"{config_file}: unknown architecture {family!r}; supported: {', '.join(families)}")
     layout = validate(_Layout, config, config_file)
     parts = [(part, locate(name, relative_to=folder)) for part, name in layout.other_models.items()]
-    refuse_unread_in_model(folder, {"mini": [CONNECTOR_FILE], "videollama2_qwen2": VIDEOLLAMA2_COPIES}.get(family, ()))
+    if not registry.origin("families", family):  # Only an outside family knows which files it reads.
+        also_read = {"mini": [CONNECTOR_FILE], "videollama2_qwen2": VIDEOLLAMA2_COPIES}
+        refuse_unread_in_model(folder, also_read.get(family, ()))
     for _, part_folder in parts:
         refuse_unread_in_model(part_folder)
     is_local = source not in BUILT_IN and is_folder(user_path(source))
