@@ -197,6 +197,8 @@ def says_passed(path):
         ["--av-model=other=predictions:set.json"],
         ["--av-artifacts=set.json"],
         ["-k", "nothing_is_called_this"],
+        ["-k", "all and"],
+        ["absent.py"],
     ],
     ids=" ".join,
 )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..base.options import DECLARED
+from ..base.options import DECLARED, user_path
 
 if TYPE_CHECKING:
     from ..results.items import Slice
@@ -64,6 +64,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """A mistyped path or -k stops the run before it has a plan, so outputs that were typed are withdrawn here."""
+    option = session.config.option
+    typed = {form: user_path(text) for form in ("html", "markdown", "json") if (text := getattr(option, f"av_{form}"))}
+    if typed and not (option.collectonly or option.setupplan or hasattr(session.config, "workerinput")):
+        from ..report.outputs import Outputs
+
+        Outputs(**typed).withdraw()
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
