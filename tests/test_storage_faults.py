@@ -84,7 +84,7 @@ def test_a_disk_that_fills_under_the_store_keeps_the_answers_so_far(unbroken, pr
 
 @pytest.mark.parametrize(("option", "name"), [("--av-update", BASELINE), ("--av-json=old.json", "old.json")])
 def test_a_disk_that_fills_under_a_baseline_or_results_leaves_the_old_file(unbroken, project, option, name):
-    shutil.copy(project / "results.json", project / "old.json")
+    (project / "old.json").write_text("{}")  # An earlier run's own results are withdrawn at the start.
     query(project, "UPDATE entries SET written = 0")  # so that noting their use meets the full disk too
     before = (project / name).read_bytes()
     finished = python(
