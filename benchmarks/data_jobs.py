@@ -37,9 +37,9 @@ def warm_store(folder: Path, times: int) -> Contest:
 def diff(folder: Path, times: int) -> Contest:
     size = _gated(folder, times)
     ours, naive = command(folder, "diff", "baselines", "results.json", status=1), _naive(folder, "score")
-    changes = re.findall(r"^accuracy on all: .*, (\S+) points", ours.output, re.MULTILINE)
-    theirs = [f"{100 * slices['all'][3]:+.1f}" for slices in read(folder / "naive.json").values()]
-    return Contest(size, ours, naive, changes[:1], theirs[:1])
+    changes = re.findall(r"^== (\S+) .*\n\naccuracy on all: .*, (\S+) points", ours.output, re.MULTILINE)
+    theirs = {model: f"{100 * slices['all'][3]:+.1f}" for model, slices in read(folder / "naive.json").items()}
+    return Contest(size, ours, naive, changes, [(model, theirs[model]) for model, _ in changes])
 
 
 def report(folder: Path, times: int) -> Contest:

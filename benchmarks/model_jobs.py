@@ -145,12 +145,14 @@ def _answer_both_ways(
 
 
 def _ours(folder: Path, name: str, model: str, options: Sequence[str]) -> tuple[Measured, list[dict]]:
-    measured = suite(folder, name, "--av-data=questions.json", f"--av-model={model}", "--av-update", *options)
+    store = "--av-update", "--av-exact"  # A seeded model's answers may never read as yes or no.
+    measured = suite(folder, name, "--av-data=questions.json", f"--av-model={model}", *store, *options)
     return measured, list(read(folder / "results.json")["runs"][-1]["items"].values())
 
 
 def _naive(folder: Path, name: str, items: list[dict], *arguments: object) -> tuple[Measured, dict]:
-    prompts = [Prompting().prompt(i["text"], yes_no=i["label"] in ("Yes", "No"), brief=name == "qa") for i in items]
+    suffix = Prompting.qa_suffix * (name == "qa")
+    prompts = [Prompting().prompt(i["text"], yes_no=i["label"] in ("Yes", "No"), suffix=suffix) for i in items]
     asked = [(f"videos/{i['video']}.mp4", own.text, own.max_new_tokens) for i, own in zip(items, prompts, strict=True)]
     write(folder / "asked.json", asked)
     return python(folder, "-m", "naive_models", *arguments), read(folder / "naive.json")
