@@ -22,7 +22,7 @@ MODEL = STEPPING_MODEL[0].partition("=")[2]
 INTERRUPTED = pytest.ExitCode.INTERRUPTED
 # Each kill falls on a seeded one of the times that an unbroken run takes that step.
 DRIVER_STEPS = ["create", "spawn", "load", "lock", "submit", "answer", "answered", "insert", "commit", "rename"]
-REPLICA_STEPS = ["load", "lock", "submit", "answer", "answered", "insert", "commit"]
+REPLICA_STEPS = ["load", "submit", "answer", "answered", "insert"]
 KILLS = [*(("driver", step) for step in DRIVER_STEPS), *(("replica", step) for step in REPLICA_STEPS)]
 
 

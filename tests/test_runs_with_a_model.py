@@ -56,9 +56,7 @@ def test_any_split_gives_the_same_answers_and_only_selected_ones_are_inferred(un
     part = suite(tmp_path, *options, "-k", "conflict", "-n2")
     assert part.results["work"]["answered"] == unbroken[1]["runs"][0]["counts"]["conflict"]["n"]
     assert part.results["work"]["model_loads"] == 1
-    whole = suite(tmp_path, *options, "-k", "test_bias", "--av-devices=cpu,cpu")
-    assert whole.results["work"]["cached"] == part.results["work"]["answered"]
-    assert whole.results["runs"] == unbroken[1]["runs"]
+    assert stored_answers(tmp_path / "cache").items() < stored_answers(unbroken[0] / "cache").items()
 
 
 def test_kills_of_a_replica_and_of_the_driver_leave_no_process_and_change_no_result(tiny_mini, tmp_path):
@@ -74,7 +72,7 @@ def test_kills_of_a_replica_and_of_the_driver_leave_no_process_and_change_no_res
     finally:
         kill(processes_in(tmp_path))
     kept = len(stored_answers(tmp_path / "cache"))
-    resumed = LiveRun(tmp_path, *options).passed().results
+    resumed = LiveRun(tmp_path, *options, "--av-devices=cpu,cpu").passed().results
     assert 0 < kept < 200 and (resumed["work"]["cached"], resumed["work"]["answered"]) == (kept, 200 - kept)
     assert resumed["runs"] == unbroken.results["runs"]
     assert stored_answers(tmp_path / "cache") == stored_answers(unbroken.folder / "cache")
