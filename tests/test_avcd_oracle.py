@@ -39,7 +39,10 @@ def families(tmp_path_factory):
 def prefix_of(family, clip, tight):
     """`tight` takes the stored media tokens, which exist for one seed. Otherwise it starts from the clip."""
     senses = family.senses(Clip(CLIPS[clip]), Inputs(), None)
-    prefix = family.prefix({name: sense.encode(sense.read()) for name, sense in senses.items()}, Inputs())
+    # BEATs takes seconds, and its output is about to be replaced.
+    features = {"audio": torch.zeros(187, 8, expected("stages_long")["beats_output"].shape[-1])} if tight else {}
+    features |= {name: sense.encode(sense.read()) for name, sense in senses.items() if name not in features}
+    prefix = family.prefix(features, Inputs())
     if tight:
         prefix.embeds[prefix.modality == Modality.VIDEO] = expected(f"stages_{clip}")["connector_output"]
         prefix.embeds[prefix.modality == Modality.AUDIO] = expected(f"stages_{clip}")["audio_projector_output"]

@@ -90,7 +90,7 @@ def test_the_gate_and_diff_fail_when_the_snap_layer_and_a_head_move(first):
     assert finished.status == 1 and "2 failed" in finished.output
     assert "all: snap_layer 4.000 [4.000, 4.000] -> 5.000" in finished.output
     assert "L3H1: logit_delta" in finished.output and "L3H2:" not in finished.output
-    _, heads = finished.results["analyses"]
+    (heads,) = (analysis for analysis in finished.results["analyses"] if analysis["analysis"] == "heads")
     assert heads["metrics"].keys() == {"L3H1", "L3H2"} and heads["facts"]["L4H0"]["label"] == "not measured"
 
     shutil.copytree(folder / "baselines", folder / "two", ignore=shutil.ignore_patterns("surv*", "patch*", "inter*"))

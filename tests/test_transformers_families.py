@@ -421,7 +421,7 @@ def test_a_bad_adapter_fails_every_time_and_leaves_no_trace(
     assert torch.equal(our_logits(family, [uneven_clip])[0], before[0])
 
 
-def test_the_suite_runs_a_model_and_its_adapter_in_a_replica(folders, tmp_path):
+def test_the_suite_runs_a_model_and_its_adapter_with_one_load(folders, tmp_path):
     base = folders("qwen2.5")
     adapter = write_adapter("qwen2.5", base, tmp_path / "adapter", target_modules=["q_proj", "v_proj", "lm_head"])
     finished = suite_here(
