@@ -5,34 +5,44 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .base.errors import InputError, NoResult, NotApplicable
 from .base.text import portable
 from .compute.fill import Failure
 from .data.own_reader import own_reader
 from .data.questions import Question
 from .data.reading import reasons_from_the_start, shows_reasoning
-from .mechanism.analysis import NoResult
 from .mechanism.study import Study
 from .model.jobs import Reply
+from .model.kinds import Setup
 from .model.runner import Ask, Runner
 from .reasoning_room import with_room
 from .results.items import Item, Slice
 from .results.result import Result
 from .results.task import Case
 
+NO_P_YES = "were stored without p_yes, so there is no AUROC; `avconflict cache --prune --kind answers` renews them"
+Asks = dict[str, dict[Question, Ask]]
+"""By the name of the variation. The case's own setup has an empty one."""
+
 
 def evaluate(cases: Sequence[Case], runner: Runner) -> list[Result | NoResult]:
     """One for each. What is loaded for one model serves all its cases, before the next is loaded."""
     results: dict[Case, Result | NoResult] = {}
-    asks: dict[Case, dict[Ask, list[Question]]] = {}
+    asks: dict[Case, Asks] = {}
     with runner:
         # Fixed answers first: a mistake in a predictions file should not wait for a model.
         for case in (case for case in cases if not case.task.is_analysis):
             if (replies := case.model.fixed_answers(case.dataset, case.prompting)) is not None:
-                items = {question.id: _item(question, replies[question.id], case) for question in case.questions}
-                results[case] = scored(case, items, runner, runner.provenance(case.model, case.setup))
+                results[case] = _read_off(case, replies, runner)
             else:
-                asks[case] = _asks(case)
-        runner.prepare([ask for own in asks.values() for ask in own])
+                asks[case] = {"": _asks(case, case.setup, runner)}
+        runner.prepare([ask for own in asks.values() for ask in own[""].values()])
+        for case in list(asks):
+            try:
+                asks[case] |= {name: _asks(case, setup, runner) for name, setup in case.task.variations(case).items()}
+            except NotApplicable as cause:
+                results[case] = cause
+        runner.prepare([ask for own in asks.values() for name in own if name for ask in own[name].values()])
         together: dict[Hashable, list[Case]] = defaultdict(list)
         for case in (case for case in cases if case not in results):
             together[case.model.loads].append(case)
@@ -42,32 +52,53 @@ def evaluate(cases: Sequence[Case], runner: Runner) -> list[Result | NoResult]:
     return [results[case] for case in cases]
 
 
-def _asks(case: Case) -> dict[Ask, list[Question]]:
-    asks = defaultdict(list)
-    for question in case.questions:
-        prompt = case.task.prompt(question, case.prompting)
-        asks[Ask(case.model, case.setup, case.dataset.clip_files(question.video), prompt)].append(question)
-    return asks
+def _read_off(case: Case, replies: Mapping[str, Reply], runner: Runner) -> Result | NoResult:
+    """A control says the same however its clips are changed."""
+    try:
+        for setup in (variations := case.task.variations(case)).values():
+            case.model.refuse(setup)
+    except InputError as cause:
+        return NotApplicable(str(cause))
+    items = {question.id: _item(question, replies[question.id], case) for question in case.questions}
+    items = {key: case.task.merged(item, dict.fromkeys(variations, item)) for key, item in items.items()}
+    return scored(case, items, runner, runner.provenance(case.model, case.setup))
 
 
-def _answered(asks: Mapping[Case, Mapping[Ask, Sequence[Question]]], runner: Runner) -> dict[Case, Result]:
-    every = [ask for own in asks.values() for ask, questions in own.items() for _ in questions]
-    replies = dict(zip(every, runner.answer(every), strict=True))
+def _asks(case: Case, setup: Setup, runner: Runner) -> dict[Question, Ask]:
+    task, clips = case.task, runner.under(setup, case.clips, case.dataset)
+    return {
+        question: Ask(case.model, setup, clips[question.video], task.prompt(question, case.prompting), task.needs_p_yes)
+        for question in case.questions
+    }
+
+
+def _answered(asks: Mapping[Case, Asks], runner: Runner) -> dict[Case, Result]:
+    every = [(ask, question, case) for case in asks for own in asks[case].values() for question, ask in own.items()]
+    asked = [ask for ask, *_ in every]
+    replies = dict(zip(asked, runner.answer(asked), strict=True))
     remarks: dict[Ask, str] = {}
     if runner.options.max_new_tokens is None:
-        askers = {ask: (questions[0], case) for case, own in asks.items() for ask, questions in own.items()}
+        askers = {ask: (question, case) for ask, question, case in every}
         replies, remarks = with_room(replies, runner.answer, lambda ask, r: _item(askers[ask][0], r, askers[ask][1]))
-    results = {}
-    for case, own in asks.items():
-        marks = {ask.clip: ask.clip.content(runner.digests)[:8] for ask in own}
-        pairs = sorted(((question, ask) for ask in own for question in own[ask]), key=lambda pair: pair[0].id)
-        items = {question.id: _item(question, replies[ask], case, marks[ask.clip]) for question, ask in pairs}
-        remarked = Counter(remarks[ask] for _, ask in pairs if ask in remarks)
-        notes = runner.notes(case.model, marks)
-        notes += [f"{number:,} of {len(items):,} answers {remark}" for remark, number in remarked.items()]
-        provenance = runner.provenance(case.model, case.setup) | case.task.wording(case.prompting)
-        results[case] = scored(case, items, runner, provenance, notes)
-    return results
+    return {case: _result(case, own, replies, remarks, runner) for case, own in asks.items()}
+
+
+def _result(case: Case, asks: Asks, replies: Mapping[Ask, Reply], remarks: Mapping[Ask, str], runner: Runner) -> Result:
+    marks = {video: files.content(runner.digests)[:8] for video, files in case.clips.items()}
+    items = {
+        question.id: case.task.merged(
+            _item(question, replies[ask], case, marks[question.video]),
+            {name: _item(question, replies[own[question]], case) for name, own in asks.items() if name},
+        )
+        for question, ask in asks[""].items()
+    }
+    remarked = Counter(remarks[ask] for ask in asks[""].values() if ask in remarks)
+    if case.model.checkpoint:
+        remarked.update(NO_P_YES for item in items.values() if item.is_yes_no and item.p_yes is None and not item.error)
+    notes = runner.notes(case.model, {ask.clip for ask in asks[""].values()})
+    notes += [f"{number:,} of {len(items):,} answers {remark}" for remark, number in remarked.items()]
+    provenance = runner.provenance(case.model, case.setup) | case.task.wording(case.prompting)
+    return scored(case, items, runner, provenance, notes)
 
 
 def _analysed(case: Case, runner: Runner) -> Result | NoResult:
@@ -90,6 +121,7 @@ def _item(question: Question, reply: Reply, case: Case, clip: str | None = None)
         input_tokens=reply.input_tokens or None,
         decoding=reply.decoding or None,
         clip=clip,
+        p_yes=reply.p_yes if question.is_yes_no else None,
     )
 
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from avconflict.harness.compute.fill import Failure
+from avconflict.harness.data.reading import answer_position
 from avconflict.harness.model.jobs import Answer
 
 from .decoding.passes import Pass, Passes
@@ -29,6 +30,8 @@ class _Stream:
     query: Query
     answer: Answer
     failure: Failure | None = None
+    gaps: list[float] = field(default_factory=list)
+    """At each step, the logit of Yes minus that of No."""
 
     @property
     def clean(self) -> Pass:
@@ -54,11 +57,13 @@ def generate(family: Family, clips: Sequence[tuple[Tokens, Sequence[Query]]], to
             )
             for stream in running
         ]
-        logits = passes.run(branch for choice in choices for branch in choice.branches)
+        logits_of, logits = logits, passes.run(branch for choice in choices for branch in choice.branches)
         branches = [[logits[branch] for branch in choice.branches] for choice in choices]
         scores = [choice.combine(*own) for choice, own in zip(choices, branches, strict=True)]
         _still_finite(running, branches)
-        tokens = torch.stack(scores).argmax(-1).tolist() if scores else []
+        tokens = (
+            _best_tokens(family, running, scores, [logits_of[stream.clean] for stream in running]) if scores else []
+        )
         for stream, own, row in zip(running, branches, scores, strict=True):
             _record(stream.answer, row, len(own), top)
         running = [stream for stream, token in zip(running, tokens, strict=True) if _extend(family, stream, token)]
@@ -70,6 +75,20 @@ def _start(prefix: Tokens, query: Query) -> _Stream:
     counts["text"] += len(query.ids)
     tally = {"steps": 0, "gated": 0, "passes": 0} if query.decoder.is_tallied else {}
     return _Stream(prefix, query, Answer("", input_tokens=counts, decoding=tally))
+
+
+def _best_tokens(
+    family: Family, streams: Sequence[_Stream], scores: Sequence[Tensor], clean: Sequence[Tensor]
+) -> list[int]:
+    """Also notes each gap, in the same copy from the device. Where a decoder allows neither word, the clean one."""
+    rows = torch.stack(list(scores))
+    gaps = family.gap(rows)
+    if any(stream.query.decoder.is_tallied for stream in streams):
+        gaps = gaps.where(~gaps.isnan(), family.gap(torch.stack(list(clean))))
+    tokens, noted = torch.stack([rows.argmax(-1).float(), gaps]).tolist()
+    for stream, gap in zip(streams, noted, strict=True):
+        stream.gaps.append(gap)
+    return list(map(int, tokens))
 
 
 def _choice(step: Step) -> Choice:
@@ -104,5 +123,12 @@ def _extend(family: Family, stream: _Stream, token: int) -> bool:
     if not ended and len(answer.tokens) < stream.query.max_new_tokens:
         return not stream.failure
     answer.truncated = not ended
-    answer.text = str(family.tokenizer.decode(answer.tokens[:-1] if ended else answer.tokens, skip_special_tokens=True))
+
+    def text_up_to(length: int) -> str:
+        return str(family.tokenizer.decode(answer.tokens[:length], skip_special_tokens=True))
+
+    length = len(answer.tokens) - ended
+    answer.text = text_up_to(length)
+    gap = stream.gaps[answer_position(text_up_to, list(map(family.token_text, answer.tokens[:length])))]
+    answer.p_yes = None if math.isnan(gap) or not all(family.answer_ids) else 1 / (1 + math.exp(min(-gap, 700)))
     return False

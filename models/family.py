@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -43,6 +43,9 @@ class Family(ABC):
         self.end_tokens = tuple(end_tokens)
         """Any of these stops an answer. Training teaches the first."""
         self.adapters = Adapters(model)
+        self.black_picture: dict[tuple[str, str], Any] = {}
+        """The features of the latest, which outlast a job since clip after clip shows it."""
+        self.token_text: Callable[[int], str] = cache(lambda token: str(tokenizer.decode([token])))
 
     @abstractmethod
     def senses(self, clip: Clip, inputs: Inputs, variant: Path | None) -> dict[str, Sense]:
@@ -73,6 +76,23 @@ class Family(ABC):
     def yes_and_no(self) -> list[int]:
         """The first token of each."""
         return [self.tokenizer.encode(word, add_special_tokens=False)[0] for word in (YES, NO)]
+
+    @cached_property
+    def answer_ids(self) -> tuple[list[int], list[int]]:
+        """Of Yes and of No: every spelling that is one token, or else the first token of the plain one."""
+
+        def spellings(word: str) -> set[int]:
+            forms = [space + form for form in (word, word.lower(), word.upper()) for space in ("", " ")]
+            encoded = [self.tokenizer.encode(form, add_special_tokens=False) for form in forms]
+            return {ids[0] for ids in encoded if len(ids) == 1} or {encoded[0][0]}
+
+        yes, no = spellings(YES), spellings(NO)
+        return sorted(yes - no), sorted(no - yes)
+
+    def gap(self, logits: Tensor) -> Tensor:
+        """The logit of Yes minus that of No, each over its spellings."""
+        yes, no = self.answer_ids
+        return logits[..., yes].logsumexp(-1) - logits[..., no].logsumexp(-1)
 
     @property
     def stack(self) -> PreTrainedModel:

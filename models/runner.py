@@ -19,6 +19,7 @@ from avconflict.harness.compute.fill import Failure
 from avconflict.harness.compute.replicas import is_replica
 from avconflict.harness.data.prompting import YES_NO_TOKENS
 from avconflict.harness.media.helpers import decoding_for
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import BaseWeights, Checkpoint
 from avconflict.harness.model.interventions import read_intervention
 from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request, Work
@@ -31,6 +32,8 @@ from .loading import load_family
 from .packing import TOKENS_IN_FLIGHT, Part, batched
 from .tokens import Tokens
 
+# Questions on one prefix share one mask, which is why a clip with very many is cut into parts.
+SHARED_UP_TO = 32
 OUT_OF_MEMORY = (
     "out of memory on this one clip; try fewer frames, dtype bfloat16, "
     "or spreading the model over several GPUs with devices such as 0+1"
@@ -112,28 +115,33 @@ class RunningJob:
     def _open(self, wanted: ClipRequests) -> list[_Asked]:
         requests = _by(lambda request: request.checkpoint, wanted.requests)
         try:
-            views = self._model.views(
-                wanted.files, self._job.inputs, [one.variant if one else None for one in requests]
-            )
+            views = self._model.views(wanted.files, wanted.inputs, [one.variant if one else None for one in requests])
         except Exception as error:
             self._fail(wanted.requests, error)
             return []
         return list(zip(views, requests.values(), strict=True))
 
     def _prompt(self, asked: Sequence[_Asked]) -> Iterator[_Prompted]:
+        """Neighbours that are the same to the model, as muted twins are, share one prefix and so their passes."""
+        latest: dict[object, Tokens] = {}
         for view, requests in asked:
             try:
-                prefix, noised = self._model.encode(view), cache(partial(self._model.noised, view))
+                key = (view.inputs, *(sense.key for sense in view.senses.values()))
+                if key not in latest or len(requests) > SHARED_UP_TO:
+                    latest = {key: self._model.encode(view)}
+                prefix, noised = latest[key], cache(partial(self._model.noised, view))
                 ids = self._model.question_ids(prefix, [request.prompt.text for request in requests], view.inputs)
-                queries = list(map(partial(self._query, prefix, noised), requests, ids))
+                queries = list(map(partial(self._query, prefix, view.inputs, noised), requests, ids))
             except Exception as error:
                 self._fail(requests, error)
             else:
                 yield prefix, queries, requests
 
-    def _query(self, prefix: Tokens, noised: Callable[..., Tokens], request: Request, ids: list[int]) -> Query:
+    def _query(
+        self, prefix: Tokens, inputs: Inputs, noised: Callable[..., Tokens], request: Request, ids: list[int]
+    ) -> Query:
         def reworded(template: str) -> list[int]:
-            return self._family.question_ids(template.format(text), self._job.inputs, given=prefix.senses)
+            return self._family.question_ids(template.format(text), inputs, given=prefix.senses)
 
         text, limit = request.prompt.text, request.prompt.max_new_tokens
         guesses = self._family.yes_and_no if 1 < limit <= YES_NO_TOKENS else ()

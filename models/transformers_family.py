@@ -118,6 +118,8 @@ class TransformersFamily(Family):
             seen, picks = (picture_key, video.fps, inputs.frames), self.frame_picks(video, inputs.frames)
             with self._finding_picture:
                 picture = self._pictures.setdefault(seen, SharedPicture(self.processor.video_processor, clip, picks))
+            if clip.blank:
+                self._last_black = picture  # Kept alive, since the next job is likely to show it too.
         adapter = variant if variant and self._changes_prefix(variant) else None
         key = repr((seen, clip.sound_key if Modality.AUDIO in given else None, inputs.system_prompt, adapter))
         read = partial(self._read, clip, given, picture, picks, self._opening(inputs, given))

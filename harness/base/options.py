@@ -27,7 +27,9 @@ class Options:
     model: tuple[str, ...] = _option("[NAME=]SPEC", "A model; NAME picks its baseline. Default: the suite's own", ())
     data: tuple[str, ...] = _option("[NAME=]FILE", "A question file. Default: the built-in demo", ())
     decoder: tuple[str, ...] = _option(NAMED, "greedy (default), avcd, vcd, vcd-star or mad; a/b sweeps a value", ())
-    perturb: tuple[str, ...] = _option(NAMED, "Change the clips, as with mute or blank, in a run of its own", ())
+    perturb: tuple[str, ...] = _option(
+        NAMED, "A run of its own under mute, blank, withhold, swap, shift, noise or freeze", ()
+    )
     videos: Path | None = _option("DIR", "Where the clips are. Default: videos/ beside the question file")
     limit: int | None = _option("N", "Use a seeded sample of N clips", ge=1)
 

@@ -19,6 +19,7 @@ from .formats.options import hidden_options
 from .prompting import Prompting
 from .questions import Question
 from .rows import Row
+from .senses import Knowledge
 
 DEMO = "demo"
 DEMO_FILE = Path(__file__).parents[1] / "demo" / "questions.json"
@@ -54,6 +55,16 @@ class Dataset:
     def fingerprint(self) -> str:
         """Of the whole file's questions, whatever their order and the limit."""
         return digest([(question.id, question.condition) for question in self.questions])[:16]
+
+    @cached_property
+    def known(self) -> Knowledge:
+        return Knowledge(self.questions, self.twins, self.path)
+
+    def with_contests(self) -> "Dataset":
+        if all(question.condition != "conflict" for question in self.questions):
+            return self
+        marked = (replace(own, contested=True) if self.known.is_contested(own) else own for own in self.questions)
+        return replace(self, questions=tuple(marked))
 
     def sample(self, questions: list[Question]) -> list[Question]:
         """Those on the sampled clips. A smaller sample is part of every larger one."""
@@ -110,7 +121,7 @@ def load_dataset(source: str, name: str | None = None, videos: Path | None = Non
         benchmark is cmm,
         {own.id: f"{row.place}: `{column}`" for own, row in pairs if (column := hidden_options(row, own))},
         layout.suffix,
-    )
+    ).with_contests()
 
 
 def _other_names(pairs: list[tuple[Question, Row]]) -> dict[str, set[str]]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from .reading import NO, YES
@@ -26,6 +26,8 @@ class Question:
     text: str
     label: str
     condition: Condition
+    contested: bool = field(default=False, kw_only=True)
+    """It is about one sense of a conflicting clip, whose other sense would give the other answer."""
 
     @property
     def is_yes_no(self) -> bool:

@@ -26,14 +26,6 @@ ROUNDING = 1e-3
 DRIFTS_SHOWN = 5
 
 
-class NoResult(InputError):
-    """Why a case has none. The others go on."""
-
-
-class NotApplicable(NoResult):
-    """This model or data set lacks what the analysis needs."""
-
-
 class Analysis(Result):
     """`metrics` are by row: a slice, a head, a layer or a trial."""
 
@@ -72,7 +64,7 @@ class Analysis(Result):
     def _row(self, key: str) -> dict[str, Any]:
         return {"id": key, **self.items[key]}
 
-    def _stored_parts(self) -> tuple[dict[str, str | None], str, Mapping[str, object]]:
+    def _stored_parts(self, as_baseline: bool) -> tuple[dict[str, str | None], str, Mapping[str, object]]:
         return {"analysis": self.kind, "perturb": self.perturb}, "facts", self.items
 
 

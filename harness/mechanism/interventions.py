@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..base.errors import NotApplicable
 from ..base.files import file_name
 from ..data.questions import Question
 from ..model.interventions import Kind, SavedIntervention, write_intervention
@@ -15,7 +16,7 @@ from ..results.items import Item
 from ..tasks.yes_no.decoder_effects import COMPARED, in_words
 from ..tasks.yes_no.metrics import score_change
 from . import samples
-from .analysis import Analysis, AnalysisTask, NotApplicable, drifting, layers_in
+from .analysis import Analysis, AnalysisTask, drifting, layers_in
 from .audit import Readings
 from .probes import Probe, decode_array, encode_array
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from pydantic import model_validator
 
+from ..base.errors import NotApplicable
 from ..data.questions import ALL, Question
 from ..results.display import COUNT, NO_VALUE, NUMBER, Cell, Plot, Table, Unit
 from ..results.verdict import SliceMetric
 from ..stats.estimates import UNDEFINED, Estimate, clip_mean, rounded
 from . import samples
-from .analysis import Analysis, AnalysisTask, NotApplicable, drifting
+from .analysis import Analysis, AnalysisTask, drifting
 from .probes import Probe
 
 if TYPE_CHECKING:

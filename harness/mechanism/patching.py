@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..base.errors import NotApplicable
 from ..data.questions import Question
 from ..results.display import NUMBER, Plot, Table
 from ..stats.estimates import clip_mean, clip_ratio
 from . import samples
-from .analysis import Analysis, AnalysisTask, NotApplicable, drifting
+from .analysis import Analysis, AnalysisTask, drifting
 from .audit import Sample, parse_head
 from .probes import Probe, ProbedClip
 
@@ -36,7 +37,7 @@ class Patching(AnalysisTask):
         strongest = sorted(audit, key=lambda head: -abs(audit[head]["logit_delta"].value or 0))[:PATCHED_HEADS]
         settings = {"heads": sorted(map(parse_head, strongest))}
         probes = [
-            Probe("patching", (*study.clips(questions), ProbedClip(dataset.clip_files(twin), ())), settings)
+            Probe("patching", (*study.clips(questions), ProbedClip(study.files[twin], ())), settings)
             for twin, questions in twins
         ]
         results = study.probe(probes, "Patching")

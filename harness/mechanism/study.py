@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base import registry
-from ..base.errors import first_few
+from ..base.errors import NoResult, NotApplicable, first_few
 from ..base.files import digest
 from ..base.progress import progress_bar
 from ..compute.fill import Failure, fill
@@ -22,7 +22,7 @@ from ..model.jobs import Work
 from ..model.runner import Runner
 from ..results.task import Case, task_named
 from . import samples
-from .analysis import Analysis, AnalysisTask, NoResult, NotApplicable, layers_in
+from .analysis import Analysis, AnalysisTask, layers_in
 from .heads import HeadAudit
 from .interventions import save_interventions
 from .lens import lens_by_question
@@ -39,7 +39,7 @@ class Study:
             raise NotApplicable(f"{model.name} is an intervention; probe the model that it goes on")
         self.case, self.options, self.runner, self.checkpoint = case, case.options, runner, model.checkpoint
         self._setup = replace(case.setup, decoder=PLAIN)
-        clips = {video: dataset.clip_files(video) for video in samples.by_clip(case.questions)}
+        self.files = clips = runner.under(case.setup, case.clips, dataset)
         runner.check_clips((clip, model.hears and not self._setup.inputs.mute) for clip in clips.values())
         found = {video: runner.picture_of(clip) for video, clip in clips.items()}
         self.pictures = found | {video: found[twin] for video, twin in dataset.twins.items() if twin in found}
@@ -83,9 +83,9 @@ class Study:
         return dict(shape)
 
     def clips(self, questions: Sequence[Question]) -> list[ProbedClip]:
-        files, prompt = self.case.dataset.clip_files, partial(self.case.prompting.prompt, yes_no=True)
+        prompt = partial(self.case.prompting.prompt, yes_no=True)
         return [
-            ProbedClip(files(video), tuple(prompt(question.text).text for question in own))
+            ProbedClip(self.files[video], tuple(prompt(question.text).text for question in own))
             for video, own in samples.by_clip(questions).items()
         ]
 

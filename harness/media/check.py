@@ -17,14 +17,14 @@ from .clip_files import ClipFiles
 
 CLIPS_PER_TASK = 32
 # Raise it when the check finds something new.
-CHECK_VERSION = 2
+CHECK_VERSION = 3
 
 
 @dataclass(frozen=True)
 class CheckedClip:
     picture: str | None
     """The video track's fingerprint, which a clip shares with its twins."""
-    has_sound: bool
+    sound: str | None
     notes: list[str]
     mends: list[str] = field(default_factory=list)
     """How it is given otherwise than a plain decoder gives it."""
@@ -44,7 +44,7 @@ def check_media(
             problems.append(found)
         elif clip.picture and found.picture is None:
             problems.append(f"{clip.picture}: no video track")
-        elif clip.sound and needs_sound[clip] and not found.has_sound:
+        elif clip.sound and needs_sound[clip] and not found.sound:
             problems.append(f"{clip.sound}: no audio track")
         else:
             checked[clip] = found
@@ -98,7 +98,12 @@ def _check_in_replica(clips: list[ClipFiles], placement: Placement) -> list[Chec
         except InputError as error:
             return str(error)
         picture = info.video.fingerprint if info.video else None
-        return CheckedClip(picture, info.audio is not None, list(info.notes), [mend.name for mend in info.mends])
+        return CheckedClip(
+            picture,
+            info.audio.fingerprint if info.audio else None,
+            list(info.notes),
+            [mend.name for mend in info.mends],
+        )
 
     with ThreadPoolExecutor(placement.threads) as threads:
         return list(threads.map(check, clips))

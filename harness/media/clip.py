@@ -21,8 +21,9 @@ from .inspection import AudioTrack, MediaError, VideoTrack, probe_clip
 from .perturbations import Inputs, Perturbation
 from .sound import SAMPLE_RATE
 
-__all__ = ["SAMPLE_RATE", "Clip", "Size", "even_picks", "open_clip"]
+__all__ = ["BLANK_KEY", "SAMPLE_RATE", "Clip", "Size", "even_picks", "open_clip"]
 
+BLANK_KEY = "blank-"
 READERS = {"pyav": read_frames, "decord": read_frames_with_decord}
 
 Size = tuple[int, int]
@@ -37,6 +38,7 @@ def even_picks(frames: int, count: int) -> list[int]:
 class Clip:
     """`mute` replaces the sound with silence, and `blank` the picture with black. A withheld sense stays absent."""
 
+    sample_rate = SAMPLE_RATE
     changes_sound = changes_frames = False
 
     def __init__(
@@ -111,7 +113,7 @@ class Clip:
         """Clips with equal keys give equal frames. Like `frames`, it raises if there is no video track."""
         video = self._video
         if self.blank:
-            return f"blank-{video.frames}x{video.height}x{video.width}"
+            return f"{BLANK_KEY}{video.frames}x{video.height}x{video.width}"
         return f"{self.reader}-{video.fingerprint}"
 
     @property

@@ -1,6 +1,6 @@
 """Changes to a clip that keep its questions, and the settings by which a clip reaches a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +9,14 @@ from numpy.typing import NDArray
 
 from ..base.named import Named
 from ..base.options import Options
+from .clip_files import ClipFiles
 
 if TYPE_CHECKING:
+    from .check import CheckedClip
     from .clip import Clip
+
+Inspect = Callable[[Collection[ClipFiles]], Mapping[ClipFiles, "CheckedClip | str"]]
+"""What each clip holds, or why it cannot be read."""
 
 
 class Perturbation(Named):
@@ -25,11 +30,15 @@ class Perturbation(Named):
     def frames(self, clip: "Clip", indices: Sequence[int]) -> NDArray[np.uint8]:
         return clip.frames(indices)
 
+    def rearranged(self, clips: Mapping[str, ClipFiles], dataset: Any, inspect: Inspect) -> Mapping[str, ClipFiles]:
+        """For one that changes which files give each clip's senses. `dataset` is None for a lone clip."""
+        return clips
+
     def changes(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Perturbation, method)
 
     def applied_to(self, inputs: "Inputs") -> "Inputs":
-        return replace(inputs, perturb=self)
+        return replace(inputs, perturb=self) if self.changes("sound") or self.changes("frames") else inputs
 
 
 class Mute(Perturbation):

@@ -58,12 +58,17 @@ class Description:
             "libraries": {"av": version("av")},
         }
 
+    @property
+    def can_lack_senses(self) -> bool:
+        return "video" in self.optional and ("audio" in self.optional or not self.hears)
+
     def refuse_lacking(self, clips: Iterable[ClipFiles]) -> None:
         for clip in clips:
             for sense, lacks in (("video", not clip.picture), ("audio", self.hears and not clip.sound)):
                 if lacks and sense not in self.optional:
+                    given = f"{clip if clip.paths else 'a clip'} is given without {sense}"
                     raise InputError(
-                        f"{self.model.name}: {clip} is given without {sense}, and the model does not say that it "
+                        f"{self.model.name}: {given}, and the model does not say that it "
                         f'can be asked so; one that can lists "{sense}" in its `optional`'
                     )
 

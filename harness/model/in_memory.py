@@ -38,6 +38,10 @@ class ModelInMemory(Model):
     def hears(self) -> bool:
         return self._live.hears
 
+    @property
+    def can_lack_senses(self) -> bool:
+        return not self._description or bool(self._description.can_lack_senses)
+
     def refuse(self, setup: Setup) -> None:
         super().refuse(setup)
         if self._description and (setup.inputs.frames or setup.inputs.system_prompt != Inputs.system_prompt):

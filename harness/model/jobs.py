@@ -29,6 +29,7 @@ class Request:
 @dataclass(frozen=True)
 class ClipRequests:
     files: ClipFiles
+    inputs: Inputs
     requests: tuple[Request, ...]
 
 
@@ -37,7 +38,6 @@ class Job:
     """A few clips with all their questions, for models on one base."""
 
     clips: tuple[ClipRequests, ...]
-    inputs: Inputs
     dtype: str
     top: int = 0
     """How many of the best tokens to report at each step."""
@@ -56,6 +56,8 @@ class Answer:
     top: list[list[tuple[int, float]]] = field(default_factory=list)
     decoding: dict[str, Any] = field(default_factory=dict)
     """From a contrastive decoder: its steps, how many were gated, its forward passes, and what dominated."""
+    p_yes: float | None = None
+    """P(Yes) / (P(Yes) + P(No)) at the answer's first word."""
 
 
 Reply = Answer | Failure

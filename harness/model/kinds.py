@@ -48,11 +48,15 @@ class Setup:
 
     decoder: Decoder = PLAIN
     inputs: Inputs = Inputs()  # noqa: RUF009
-    perturb: str | None = None
-    """The name of the perturbation in `inputs`, if the run is to have a baseline of its own."""
+    perturbation: Perturbation | None = None
+    """Already applied to `inputs`. With one, a run has a baseline of its own."""
+
+    @property
+    def perturb(self) -> str | None:
+        return str(self.perturbation) if self.perturbation else None
 
     def perturbed(self, perturbation: Perturbation) -> "Setup":
-        return Setup(self.decoder, perturbation.applied_to(self.inputs), str(perturbation))
+        return Setup(self.decoder, perturbation.applied_to(self.inputs), perturbation)
 
 
 class Model:
@@ -73,6 +77,10 @@ class Model:
     def checkpoint(self) -> Checkpoint | None:
         """If we load its weights ourselves, and so can look inside."""
         return None
+
+    @property
+    def can_lack_senses(self) -> bool:
+        return True
 
     @property
     def loads(self) -> Hashable:
@@ -169,7 +177,7 @@ class LocalModel(Model):
         }
 
     def shelf(self, runner: "Runner", asks: Mapping[str, "Ask"]) -> Shelf:
-        return runner.store
+        return _WithConfidence(runner.store) if any(ask.needs_p_yes for ask in asks.values()) else runner.store
 
     def files(self) -> Iterable[Path]:
         """Then and now, since one that is removed or added changes the model too."""
@@ -195,6 +203,19 @@ class LocalModel(Model):
         return [f"it was trained on {seen:,} of these {len(clips):,} clips, which flatters its scores"] * bool(seen)
 
 
+class _WithConfidence:
+    """The store, less the answers that 0.2 stored without `p_yes`."""
+
+    def __init__(self, store: Shelf) -> None:
+        self._store = store
+
+    def put(self, values: Mapping[str, Any]) -> None:
+        self._store.put(values)
+
+    def get(self, keys: Collection[str]) -> dict[str, Any]:
+        return {key: answer for key, answer in self._store.get(keys).items() if "p_yes" in answer}
+
+
 class FixedAnswers(Model):
     """A control, such as always-yes, or a file of predictions."""
 
@@ -205,7 +226,7 @@ class FixedAnswers(Model):
     def refuse(self, setup: Setup) -> None:
         if setup.decoder != PLAIN:
             raise InputError(f"{self.name}: its answers are already made, so a decoder cannot change them")
-        if self._predictions and setup.inputs != Inputs():
+        if self._predictions and (setup.inputs != Inputs() or setup.perturbation):
             raise InputError(f"{self.name}: its answers are already made, so input settings cannot change them")
 
     def fixed_answers(self, dataset: Dataset, prompting: Prompting) -> Mapping[str, Reply]:

@@ -4,7 +4,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -18,9 +18,11 @@ from ..compute.fill import Failure, fill
 from ..compute.pool import Pool, open_pool
 from ..compute.replicas import ReplicaDied
 from ..compute.store import Store, cache_folder, open_store
+from ..data.datasets import Dataset
 from ..data.prompting import OPEN_TOKENS, Prompt
 from ..media.check import CheckedClip, check_media, inspect_media
 from ..media.clip_files import MAX_BYTES, ClipFiles
+from ..media.perturbations import Inputs
 from .jobs import Answer, ClipRequests, Job, Reply, Request, Work
 from .kinds import Model, Setup
 
@@ -35,6 +37,7 @@ class Ask:
     setup: Setup
     clip: ClipFiles
     prompt: Prompt
+    needs_p_yes: bool = field(default=False, compare=False)
 
 
 class Runner:
@@ -101,12 +104,21 @@ class Runner:
             self.digests |= self.store.file_digests({path for clip in needs_sound for path in clip.paths}, MAX_BYTES)
             self.clips |= check_media(needs_sound, self.digests, self.store, self.pool)
 
+    def inspect(self, clips: Collection[ClipFiles]) -> Mapping[ClipFiles, CheckedClip | str]:
+        self.digests |= self.store.file_digests({path for clip in clips for path in clip.paths}, MAX_BYTES)
+        return inspect_media(clips, self.digests, self.store, self.pool)
+
     def files_of(self, path: Path) -> ClipFiles:
         """A file as a clip: its sound alone, if it has no video track."""
-        whole = ClipFiles.of(path)
-        self.digests |= self.store.file_digests([path], MAX_BYTES)
-        found = inspect_media([whole], self.digests, self.store, self.pool)[whole]
-        return ClipFiles(None, path) if isinstance(found, CheckedClip) and found.picture is None else whole
+        (found,) = self.inspect([ClipFiles.of(path)]).values()
+        return ClipFiles(None if isinstance(found, CheckedClip) and found.picture is None else path, path)
+
+    def under(self, setup: Setup, clips: Mapping[str, ClipFiles], dataset: Dataset | None) -> Mapping[str, ClipFiles]:
+        """The files that stand for each clip."""
+        if not setup.perturbation or not setup.perturbation.changes("rearranged"):
+            return clips
+        self.check_clips((clip, False) for clip in clips.values())
+        return setup.perturbation.rearranged(clips, dataset, self.inspect)
 
     def clip_key(self, clip: ClipFiles) -> str:
         return self.clips[clip].key(clip.content(self.digests))
@@ -117,7 +129,7 @@ class Runner:
 
     def notes(self, model: Model, clips: Collection[ClipFiles]) -> list[str]:
         counts = Counter(note for clip in clips for note in self.clips[clip].notes)
-        counts.update(TEXT_ALONE for clip in clips if clip.picture is None and not model.hears)
+        counts.update(TEXT_ALONE for clip in clips if clip.sound and not clip.picture and not model.hears)
         oddities = [f"in {counts[note]:,} of {len(clips):,} clips {note}" for note in sorted(counts)]
         return model.notes(self, clips) + oddities
 
@@ -151,7 +163,7 @@ class Runner:
         ]
         together: dict[Hashable, dict[str, Ask]] = defaultdict(dict)
         for key, ask in zip(keys, asks, strict=True):
-            together[ask.model.loads, ask.setup.inputs][key] = ask
+            together[ask.model.loads][key] = ask
         replies: list[Reply] = []
         found: dict[str, Any] = {}
         inferred: set[str] = set()
@@ -172,20 +184,21 @@ class Runner:
 
     def infer(self, asks: Mapping[str, Ask], keys: Sequence[str], label: str = "Answering") -> Iterator[dict[str, Any]]:
         """Each job's replies as it ends, in the form in which they are stored."""
-        by_clip: dict[ClipFiles, list[Request]] = defaultdict(list)
+        by_clip: dict[tuple[ClipFiles, Inputs], list[Request]] = defaultdict(list)
         for key in keys:
             ask = asks[key]
-            by_clip[ask.clip].append(Request(key, ask.model.checkpoint, ask.setup.decoder, ask.prompt))
-        # Set by the data alone, with twins side by side.
+            by_clip[ask.clip, ask.setup.inputs].append(
+                Request(key, ask.model.checkpoint, ask.setup.decoder, ask.prompt)
+            )
+        # Set by the data alone. All that shows one picture falls side by side, so that it is encoded once.
+        order = sorted(by_clip, key=lambda own: (self.picture_of(own[0]), repr(own[1]), own[0].content(self.digests)))
         clips = [
-            ClipRequests(files, tuple(by_clip[files][start : start + QUESTIONS_PER_PREFIX]))
-            for files in sorted(by_clip, key=lambda files: (self.picture_of(files), files.content(self.digests)))
-            for start in range(0, len(by_clip[files]), QUESTIONS_PER_PREFIX)
+            ClipRequests(*own, tuple(by_clip[own][start : start + QUESTIONS_PER_PREFIX]))
+            for own in order
+            for start in range(0, len(by_clip[own]), QUESTIONS_PER_PREFIX)
         ]
         first = next(iter(asks.values()))
-        jobs = [
-            Job(tuple(share), first.setup.inputs, self.dtype, self.top) for share in first.model.shares(self, clips)
-        ]
+        jobs = [Job(tuple(share), self.dtype, self.top) for share in first.model.shares(self, clips)]
         with progress_bar(label, len(keys)) as advance:
             for job, outcome in first.model.run(self, jobs):
                 asked = {request.key: clip.files for clip in job.clips for request in clip.requests}

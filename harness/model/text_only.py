@@ -34,6 +34,10 @@ class TextOnlyModel(Model):
     def hears(self) -> bool:
         return self._description.hears
 
+    @property
+    def can_lack_senses(self) -> bool:
+        return self._description.can_lack_senses
+
     def refuse(self, setup: Setup) -> None:
         super().refuse(setup)
         kind = self.external.kind

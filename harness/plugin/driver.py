@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..base.errors import InputError
+from ..base.errors import InputError, NoResult, NotApplicable
 from ..base.files import PACKAGE_FOLDER
 from ..configuration import Configuration, Run
 from ..data.questions import ALL
 from ..evaluation import evaluate
-from ..mechanism.analysis import NoResult, NotApplicable
 from ..model.checkpoints import BUILT_IN
 from ..model.kinds import FixedAnswers
 from ..model.runner import Runner
@@ -120,6 +119,7 @@ class Driver:
         case = self._configuration.case(run)
         with self.runner as runner:
             files = runner.files_of(clip) if isinstance(clip, Path) else case.dataset.clip_files(clip)
+            (files,) = runner.under(case.setup, {str(clip): files}, case.dataset).values()
             return runner.ask(case.model, case.setup, files, [text])[0].text
 
 

@@ -6,10 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from ..base.text import escaped
 from ..base.writing import replacing
 from ..results.display import Plot
+from ..stats.estimates import Estimate
 
 
 def image(plot: Plot, kind: str) -> bytes:
@@ -33,3 +36,17 @@ def literal(text: str, limit: int = 48) -> str:
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
     return " " * text.startswith("_") + text.replace("$", r"\$")
+
+
+def new_figure(title: str, height: float, xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
+    figure = Figure((7.2, height), layout="constrained")
+    axes = figure.add_subplot(title=title, xlabel=xlabel, ylabel=ylabel, axisbelow=True)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#eeeeee")
+    return figure, axes
+
+
+def in_percent(estimate: Estimate) -> tuple[float, list[list[float]]]:
+    """The value, and its interval as matplotlib takes it."""
+    value, low, high = (100 * (number or 0) for number in (estimate.value, estimate.low, estimate.high))
+    return value, [[value - low], [high - value]]

@@ -46,10 +46,6 @@ class Gate:
         reason = self._reason(own, self.cells[name, metric], self.p_values[name, metric])
         return None if reason and own.is_excused(self, name) else reason
 
-    def is_too_small(self, name: str) -> bool:
-        _, new = self.sides[name]
-        return len(new.items) < MIN_QUESTIONS or int(new.clips.max()) + 1 < MIN_CLIPS
-
     def detectable_drop(self, name: str, metric: str) -> float | None:
         items, own = self.sides[name][1].items, self._metrics[name, metric]
         shared = Counter(other for item in items for other in self._slices_of[item.id])
@@ -107,6 +103,10 @@ class Gate:
         return Check(name, metric, paired.old, paired.new, paired.n, bool(reason), headline, *values)
 
 
+def is_too_small(part: Slice) -> bool:
+    return len(part.items) < MIN_QUESTIONS or int(part.clips.max()) + 1 < MIN_CLIPS
+
+
 def gate_of(old: Result, new: Result, strictness: Strictness) -> Gate:
     """Over the task's gated metrics, and any other that is selected."""
     task, selected = new.task, strictness.selected or ()
@@ -135,7 +135,9 @@ def gate_answers(old: Result, new: Result, strictness: Strictness) -> Verdict:
     if not checked:
         raise InputError("nothing would be gated: no slice has the labels or conditions that these metrics need")
     unfailed = {check.slice for check in checked} - {check.slice for check in failed}
-    small = [name for name in new.slices if name in unfailed and gate.is_too_small(name) and not strictness.exact]
+    small = [
+        name for name in new.slices if name in unfailed and is_too_small(new.slices[name]) and not strictness.exact
+    ]
     if failed:
         verdict = replace(verdict, status="failed", reason=f"regressed in {len(failed)} of {len(checked)} checks")
     elif small and set(small) == unfailed:

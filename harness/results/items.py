@@ -29,7 +29,10 @@ class Item(Question):
     """What its task scored it, by metric."""
     clip: str | None = None
     """The fingerprint of the files that the model was given."""
+    under: dict[str, str] | None = None
+    """What it said under each of its task's variations, as read."""
     p_yes: float | None = None
+    p_yes_under: dict[str, float] | None = None
 
     @cached_property
     def final_answer(self) -> str:
@@ -52,12 +55,12 @@ class Item(Question):
             return self.reading == self.label
         return bool(self.scores.get("judge_accuracy", self.scores.get("accuracy")))
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self, *, as_baseline: bool) -> dict[str, Any]:
         """The answer comes first, where a diff's long line is still in view."""
-        values = ((name, getattr(self, name)) for name in _STORED)
-        return {"answer": self.answer, "label": self.label} | {
-            n: v for n, v in values if v is not None and v is not False
-        }
+        values = ((name, getattr(self, name)) for name in _STORED if not (as_baseline and name.startswith("p_yes")))
+        derived = {} if as_baseline else {"reading": self.reading, "is_right": self.is_right, "p_yes": self.p_yes}
+        stated = {name: value for name, value in values if value is not None and value is not False}
+        return {"answer": self.answer, "label": self.label} | stated | derived
 
 
 _STORED = [own.name for own in fields(Item) if own.name != "id"]

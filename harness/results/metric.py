@@ -21,6 +21,8 @@ Bad = Literal["down", "up", "either"]
 class Metric:
     """The mean of one value per item. A metric that is no such mean overrides `estimate` and `pair`."""
 
+    moves_by_rounding = False
+
     def __init__(
         self,
         heading: str,

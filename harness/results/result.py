@@ -181,16 +181,20 @@ class Result(BaseModel):
         return {name: getattr(self.items[key], name) for name in COLUMNS} | (self.items[key].scores or {})
 
     def save(self, path: str | Path) -> None:
-        """As a baseline is stored."""
-        self.write(followed(user_path(str(path))))
+        self.write(followed(user_path(str(path))), as_baseline=False)
 
-    def write(self, path: Path) -> None:
-        write_text(path, json_object([json_pair("schema", SCHEMA), *self.json_lines()]) + "\n")
+    def write(self, path: Path, *, as_baseline: bool = True) -> None:
+        """A baseline leaves out what moves by rounding, so that it diffs cleanly."""
+        write_text(path, json_object([json_pair("schema", SCHEMA), *self.json_lines(as_baseline)]) + "\n")
 
-    def json_lines(self) -> list[str]:
+    def json_lines(self, as_baseline: bool = False) -> list[str]:
         """One line per setting, metric and question, so that a diff shows only what changed."""
-        names, plain_rows, items = self._stored_parts()
-        metrics = (_spread(name, {metric: vars(e) for metric, e in row.items()}) for name, row in self.metrics.items())
+        names, plain_rows, items = self._stored_parts(as_baseline)
+        left_out = {name for name, metric in self.task.metrics.items() if as_baseline and metric.moves_by_rounding}
+        metrics = (
+            _spread(name, {metric: vars(estimate) for metric, estimate in row.items() if metric not in left_out})
+            for name, row in self.metrics.items()
+        )
         return [
             *(json_pair(*pair) for pair in {"model": self.model, "dataset": self.dataset, **names}.items() if pair[1]),
             _spread("provenance", self.provenance),
@@ -200,10 +204,10 @@ class Result(BaseModel):
             _spread("items", dict(sorted(items.items()))),
         ]
 
-    def _stored_parts(self) -> tuple[dict[str, str | None], str, Mapping[str, object]]:
+    def _stored_parts(self, as_baseline: bool) -> tuple[dict[str, str | None], str, Mapping[str, object]]:
         """What names it, the field that has a row of plain values per slice, and its items."""
         names = {"decoder": self.decoder, "kind": None if self.kind == YES_NO else self.kind, "perturb": self.perturb}
-        return names, "counts", {key: item.stored() for key, item in self.items.items()}
+        return names, "counts", {key: item.stored(as_baseline=as_baseline) for key, item in self.items.items()}
 
     def _shown(self) -> tuple[list[Table], list[str]]:
         return [table for table in self.task.tables([self]) if table.rows], list(self.task.findings([self]))

@@ -12,6 +12,7 @@ from ..base.text import escaped
 from ..data.datasets import Dataset
 from ..data.prompting import Prompt, Prompting
 from ..data.questions import ALL, Question, by_slice
+from ..media.clip_files import ClipFiles
 from ..model.kinds import Model, Setup
 from ..model.runner import Runner
 from ..stats.estimates import DECIMALS, Estimate
@@ -53,6 +54,10 @@ class Case:
         wanted = {question.id: question for name in self.slices for question in every[name]}
         return [wanted[key] for key in sorted(wanted)]
 
+    @cached_property
+    def clips(self) -> dict[str, ClipFiles]:
+        return {question.video: self.dataset.clip_files(question.video) for question in self.questions}
+
 
 class Task(Named):
     """A new one needs `metrics`, and usually `rows`, `prompt` and `score`. The rest has defaults."""
@@ -65,6 +70,7 @@ class Task(Named):
     none_found: ClassVar[str] = "it has no rows for this task"
     is_costly: ClassVar[bool] = False
     """Then by default it runs on one built-in model, and not on all four."""
+    needs_p_yes: ClassVar[bool] = False
     is_analysis: ClassVar[bool] = False
     result_type: ClassVar[type[Result]] = Result
 
@@ -76,6 +82,14 @@ class Task(Named):
 
     def prompt(self, question: Question, prompting: Prompting) -> Prompt:
         return prompting.prompt(question.text, yes_no=question.is_yes_no)
+
+    def variations(self, case: Case) -> Mapping[str, Setup]:
+        """Further setups that each question is asked under, by name."""
+        return {}
+
+    def merged(self, item: Item, varied: Mapping[str, Item]) -> Item:
+        """With its answers under those."""
+        return item
 
     def score(self, item: Item) -> Mapping[str, float]:
         """Stored with the answer. `accuracy`, if there is one, says whether it is right."""

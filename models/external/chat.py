@@ -1,11 +1,13 @@
 """The client of an OpenAI-compatible server, for models and judges alike."""
 
+import math
 import os
 from typing import Any
 
 import openai
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
+from avconflict.harness.data.reading import answer_position
 from avconflict.harness.model.external import External
 
 from .interface import ClipFailed, ModelUnusable
@@ -23,12 +25,34 @@ class _Message(BaseModel):
     content: str | None = None
 
 
+class _Candidate(BaseModel):
+    token: str
+    logprob: float
+
+
+class _Token(_Candidate):
+    top_logprobs: list[_Candidate] = []
+
+
 class Completion(BaseModel):
     """What we read of a reply. The client itself lets any shape through."""
 
     message: _Message = Field(validation_alias=AliasPath("choices", 0, "message"))
     finish_reason: str | None = Field(None, validation_alias=AliasPath("choices", 0, "finish_reason"))
     prompt_tokens: int | None = Field(None, validation_alias=AliasPath("usage", "prompt_tokens"))
+    tokens: list[_Token] | None = Field(None, validation_alias=AliasPath("choices", 0, "logprobs", "content"))
+
+    @property
+    def p_yes(self) -> float | None:
+        """A word that is not among those listed counts as impossible. None if neither is."""
+        texts = [own.token for own in self.tokens or ()]
+        if not self.tokens:
+            return None
+        listed = self.tokens[answer_position(lambda length: "".join(texts[:length]), texts)].top_logprobs
+        yes, no = (
+            sum(math.exp(min(c.logprob, 0)) for c in listed if c.token.strip().lower() == w) for w in ("yes", "no")
+        )
+        return yes / (yes + no) if yes + no > 0 else None
 
     @property
     def is_cut_off(self) -> bool:

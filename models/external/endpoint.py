@@ -22,6 +22,7 @@ from .interface import ClipFailed, ModelUnusable
 
 # vLLM fills in whatever a request leaves out from the model's generation config.
 GREEDY = {"temperature": 0, "frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1.0}
+LOG_PROBABILITIES = {"logprobs": True, "top_logprobs": 20}
 # Newer servers read the first name, and older ones only the second.
 SOUND_FLAGS = ("load_audio_from_video", "use_audio_in_video")
 # Asking for sound may add a start and an end marker even if none arrives.
@@ -40,8 +41,10 @@ class Endpoint:
         self._chat = Chat(model, KEY_VARIABLE)
         self._url, self._inputs = self._chat.url, inputs
         self._senders = ThreadPoolExecutor(model.serving.requests_at_once)
+        self._further: dict[str, Any] = {}
         try:
             self.hears = self._try_out()
+            self._try_log_probabilities()
         except ClipFailed as error:
             raise ModelUnusable(str(error)) from None
 
@@ -54,7 +57,7 @@ class Endpoint:
             reply = self._complete(media, prompt, sound_in_video, self._inputs.frames)
             if reply.message.content is None and not reply.is_cut_off:
                 raise ClipFailed(f"{self._url} gave no text (finish reason: {reply.finish_reason})")
-            return Answer(reply.message.content or "", truncated=reply.is_cut_off)
+            return Answer(reply.message.content or "", truncated=reply.is_cut_off, p_yes=reply.p_yes)
 
         return list(self._senders.map(ask, prompts))
 
@@ -90,6 +93,14 @@ class Endpoint:
                 "To run it as a model that cannot hear, add --av-mute (in commands, --mute)"
             )
         return False
+
+    def _try_log_probabilities(self) -> None:
+        """Many servers give none, and some refuse a request for them."""
+        self._further = LOG_PROBABILITIES
+        try:
+            self._complete([], TRIAL_PROMPT, False, None)
+        except ClipFailed:
+            self._further = {}
 
     def _check_frame_count(self, frames: int) -> None:
         """vLLM lowers a count above its own limit without a word, so the last frames must add tokens."""
@@ -130,7 +141,7 @@ class Endpoint:
         settings: dict[str, Any] = GREEDY | {"mm_processor_kwargs": dict.fromkeys(SOUND_FLAGS, sound)}
         if frames:
             settings["media_io_kwargs"] = {"video": {"num_frames": frames}}
-        return self._chat.complete(messages, settings | {"max_tokens": prompt.max_new_tokens})
+        return self._chat.complete(messages, settings | self._further | {"max_tokens": prompt.max_new_tokens})
 
 
 def _trial_clip() -> Clip:

@@ -51,4 +51,4 @@ class _RunningObject(RunningModel):
         self.description = description_of(External(PYTHON, self._name, (), Path.cwd()), self._model, 0)
 
     def run(self, job: Job) -> Outcome:
-        return Outcome({key: reply for wanted in job.clips for key, reply in self.answer(wanted, job.inputs).items()})
+        return Outcome({key: reply for wanted in job.clips for key, reply in self.answer(wanted).items()})

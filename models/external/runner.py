@@ -3,8 +3,11 @@
 import os
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pkgutil import resolve_name
+from typing import Literal
+
+from pydantic import BaseModel, Field, InstanceOf, ValidationError
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement
@@ -41,10 +44,10 @@ class RunningModel:
             raise InputError(f"{model.name}: {error}") from None
         self.description = description_of(model, self._model, started)
 
-    def answer(self, wanted: ClipRequests, inputs: Inputs) -> dict[str, Answer | Failure]:
+    def answer(self, wanted: ClipRequests) -> dict[str, Answer | Failure]:
         keys = [request.key for request in wanted.requests]
         try:
-            answers = self._answer(wanted, inputs)
+            answers = self._answer(wanted)
         except ModelUnusable as error:
             raise InputError(f"{self._name}: {error}") from None
         except (ClipFailed, InputError, OSError) as error:
@@ -57,17 +60,27 @@ class RunningModel:
         self._failures, self._has_answered = 0, True
         return dict(zip(keys, answers, strict=True))
 
-    def _answer(self, wanted: ClipRequests, inputs: Inputs) -> list[Answer]:
-        clip = open_clip(wanted.files, inputs)
+    def _answer(self, wanted: ClipRequests) -> list[Answer]:
+        clip = open_clip(wanted.files, wanted.inputs)
         answers = self._model.answer(clip, [request.prompt for request in wanted.requests])
-        is_texts = isinstance(answers, list | tuple) and all(isinstance(answer, str | Answer) for answer in answers)
-        if not is_texts or len(answers) != len(wanted.requests):
-            raise ClipFailed(f"expected a list of {len(wanted.requests)} strings, but got {answers!r:.200}")
-        # JSON can carry half a surrogate pair, which no file can hold.
-        return [
-            Answer(answer.encode(errors="replace").decode().strip()) if isinstance(answer, str) else answer
-            for answer in answers
-        ]
+        with suppress(ValidationError):
+            if isinstance(answers, list | tuple) and len(answers) == len(wanted.requests):
+                return [answer if isinstance(answer, Answer) else _read(answer) for answer in answers]
+        expected = f"a list of {len(wanted.requests)} strings, or of objects with `text` and a `p_yes` from 0 to 1"
+        raise ClipFailed(f"expected {expected}, but got {answers!r:.200}")
+
+
+class _Reply(BaseModel, extra="forbid"):
+    text: InstanceOf[str]
+    p_yes: float | None = Field(default=None, ge=0, le=1)
+    input_tokens: dict[Literal["audio", "video", "text"], int] = {}
+
+
+def _read(answer: object) -> Answer:
+    reply = _Reply.model_validate(answer if isinstance(answer, dict) else {"text": answer})
+    # JSON can carry half a surrogate pair, which no file can hold.
+    text = reply.text.encode(errors="replace").decode().strip()
+    return Answer(text, input_tokens={str(name): n for name, n in reply.input_tokens.items()}, p_yes=reply.p_yes)
 
 
 def description_of(model: External, loaded: TextModel, started: float) -> Description:
@@ -115,6 +128,6 @@ def run(task: tuple[Description, Inputs, Job], placement: Placement) -> Outcome:
     outcome = Outcome()
     outcome.work.model_loads, running.uncounted_loads = running.uncounted_loads, 0
     for wanted in job.clips:
-        outcome.replies |= running.answer(wanted, job.inputs)
+        outcome.replies |= running.answer(wanted)
     outcome.code = running.code.so_far() if running.code else set()
     return outcome

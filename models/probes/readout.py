@@ -1,14 +1,13 @@
 """Reads Yes or No from the logits at the position that predicts the answer."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.data.reading import NO, YES, parse
+from avconflict.harness.data.reading import parse
 
 from ..engine import NOT_FINITE
 from ..family import Family
@@ -20,17 +19,12 @@ MAX_LEAD_IN = 3
 class Readout:
     def __init__(self, family: Family) -> None:
         self._family = family
-        yes, no = self._spellings(YES), self._spellings(NO)
-        self.yes_ids, self.no_ids = sorted(yes - no), sorted(no - yes)
+        self.yes_ids, self.no_ids = family.answer_ids
         if not self.yes_ids or not self.no_ids:
             raise InputError(
                 "the tokenizer begins Yes and No with the same token, so the probes cannot tell them apart"
             )
-        self.text: Callable[[int], str] = cache(lambda token: str(family.tokenizer.decode([token])))
-
-    def gap(self, logits: Tensor) -> Tensor:
-        """The logit of Yes minus that of No, each over its spellings."""
-        return logits[..., self.yes_ids].logsumexp(-1) - logits[..., self.no_ids].logsumexp(-1)
+        self.text, self.gap = family.token_text, family.gap
 
     def read(self, logits: Tensor) -> list[tuple[float, str | None]]:
         """For each row, its gap and how the suites would read its top token."""
@@ -51,12 +45,6 @@ class Readout:
 
     def _leads_in(self, token: int) -> bool:
         return token not in self._family.end_tokens and not any(char.isalnum() for char in self.text(token))
-
-    def _spellings(self, word: str) -> set[int]:
-        """Every spelling that is one token, and failing that the first token of the plain one."""
-        forms = [space + form for form in (word, word.lower(), word.upper()) for space in ("", " ")]
-        encoded = [self._family.tokenizer.encode(form, add_special_tokens=False) for form in forms]
-        return {ids[0] for ids in encoded if len(ids) == 1} or {encoded[0][0]}
 
 
 def as_list(values: Tensor) -> list[Any]:

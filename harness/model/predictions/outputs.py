@@ -25,6 +25,7 @@ ROLES = {
     "label": LABEL,
     "task": ("task",),
     "error": ("error",),
+    "p_yes": ("p_yes",),
 }
 
 

@@ -1,7 +1,9 @@
 """From the rows that match a question to its one reply."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ...base.errors import InputError
@@ -49,7 +51,18 @@ def _reply(row: Row, question: Question) -> Answer | Failure:
         return Failure(f"{row.place}: {row.replacing(error=error).optional(['error'])}")
     if text is None:
         return Failure(f"{row.place}: the prediction is null or an empty cell")
-    return Failure(f"{row.place}: the script failed: {text:.200}") if is_crash(text, question) else Answer(text)
+    if is_crash(text, question):
+        return Failure(f"{row.place}: the script failed: {text:.200}")
+    return Answer(text, p_yes=_probability(row) if question.is_yes_no else None)
+
+
+def _probability(row: Row) -> float | None:
+    text = row.optional(ROLES["p_yes"]) or "nan"
+    with suppress(ValueError):
+        value = float(text.replace(",", "."))  # As a spreadsheet writes it in much of the world.
+        if math.isnan(value) or 0 <= value <= 1:
+            return None if math.isnan(value) else value
+    raise InputError(f"{row.place}: `p_yes` must be a probability from 0 to 1, not {text!r}")
 
 
 def _choose(question: Question, repeats: list[Question], rows: list[Row]) -> Answer | Failure:
@@ -62,12 +75,14 @@ def _choose(question: Question, repeats: list[Question], rows: list[Row]) -> Ans
     # A script that was resumed appends: a retry mends a failure, but an old answer does not mend a new failure.
     if isinstance(replies[-1], Failure):
         return replies[-1]
-    texts = sorted(reply.text for reply in replies if isinstance(reply, Answer))
-    if texts[0] == texts[-1]:
-        return Answer(texts[0])
-    if len(texts) == len(repeats) and len({repeat.label for repeat in repeats}) == 1:
-        return Answer(texts[repeats.index(question)])
-    return Failure(f"{len(texts)} rows answer it differently, among them {rows[0].place} and {rows[-1].place}")
+    answers = sorted(
+        (reply for reply in replies if isinstance(reply, Answer)), key=lambda own: (own.text, own.p_yes or 0)
+    )
+    if answers[0].text == answers[-1].text:
+        return answers[0]
+    if len(answers) == len(repeats) and len({repeat.label for repeat in repeats}) == 1:
+        return answers[repeats.index(question)]
+    return Failure(f"{len(answers)} rows answer it differently, among them {rows[0].place} and {rows[-1].place}")
 
 
 def _stating(rows: list[Row], names: Sequence[str], value: str) -> list[Row]:

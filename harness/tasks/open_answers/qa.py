@@ -14,7 +14,7 @@ from ...model.runner import Runner
 from ...results.items import Item
 from ...results.metric import Metric, score
 from ...results.result import Result
-from ...results.task import Case, with_scores
+from ...results.task import Case, Task, with_scores
 from .task import JUDGE_SCORE, OpenAnswers, final_answers
 from .words import LETTER, spaced
 
@@ -28,15 +28,11 @@ NUMBERS = {word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())}
 _WORD = re.compile(rf"(?:(?<!\w)-)?\d+(?:\.\d+)?(?![^\W_])|{LETTER}+")
 
 
-class OpenQuestions(OpenAnswers):
-    title = "Open questions (%, with 95% intervals)"
+class AskedBriefly(Task):
+    """Every row that is no caption: for yes or no, or else for a word or a phrase."""
+
     none_found = "every row asks for a caption; run the captions suite"
     is_costly = True
-    metrics = {  # noqa: RUF012
-        "accuracy": Metric("Match", score("accuracy")),
-        "judge_accuracy": Metric("Judged right", score("judge_accuracy"), is_judged=True),
-        "judge_score": JUDGE_SCORE,
-    }
 
     def rows(self, dataset: Dataset) -> list[Question]:
         return [question for question in dataset.questions if not question.is_caption]
@@ -46,6 +42,15 @@ class OpenQuestions(OpenAnswers):
 
     def wording(self, prompting: Prompting) -> dict[str, object]:
         return prompting.provenance() | {"qa_suffix": prompting.qa_suffix}
+
+
+class OpenQuestions(AskedBriefly, OpenAnswers):
+    title = "Open questions (%, with 95% intervals)"
+    metrics = {  # noqa: RUF012
+        "accuracy": Metric("Match", score("accuracy")),
+        "judge_accuracy": Metric("Judged right", score("judge_accuracy"), is_judged=True),
+        "judge_score": JUDGE_SCORE,
+    }
 
     def scored(self, items: Mapping[str, Item], case: Case, runner: Runner) -> tuple[dict[str, Item], dict[str, Any]]:
         return self.judged(_matched(items), case, runner)

@@ -10,7 +10,9 @@ from ...results.result import Result
 from ...results.verdict import Check, Verdict
 from ...stats.estimates import Estimate
 from ...stats.paired import Paired
+from .diagnosis import diagnosis
 from .metrics import METRICS
+from .tables import whole_tasks
 
 SKEWED_FROM = 0.7
 BIAS_SHIFT_FROM = 0.02
@@ -22,7 +24,8 @@ def findings(results: Sequence[Result]) -> Iterator[str]:
         yield f"{left_out:,} rows have a label other than Yes or No, as captions do, and are in no Yes/No figure."
     yield from _skew(results)
     for result in results:
-        yield from (f"{result.label}: {escaped(note)}." for note in [*_chance(result), *_form(result), *result.notes])
+        yield from _by_task(result)
+        yield from (f"{result.label}: {escaped(note)}." for note in [*_form(result), *result.notes])
     for result in results[1:]:
         yield from _bias_between(results[0], result)
 
@@ -50,19 +53,10 @@ def _skew(results: Sequence[Result]) -> Iterator[str]:
         yield f"Labels are skewed, so a bias alone can score well or badly: {'; '.join(skewed)}."
 
 
-def _chance(result: Result) -> Iterator[str]:
-    tasks = sorted({item.task for item in result.items.values()})
-    unclear: list[str] = []
-    below: list[str] = []
-    for name in [ALL, *tasks] if ALL in result.metrics else result.metrics:
-        balanced = result.metrics.get(name, {}).get("balanced_accuracy")
-        if balanced and balanced.low is not None and balanced.high is not None and balanced.low <= 0.5:
-            where = {ALL: "overall"}.get(name, f"under {name}" if name in CONDITIONS else f"on {name}")
-            (unclear if balanced.high >= 0.5 else below).append(f"{where} ({PERCENT.interval(balanced)})")
-    if unclear:
-        yield f"balanced accuracy is not clearly different from chance {', '.join(unclear)}"
-    if below:
-        yield f"balanced accuracy is below chance {', '.join(below)}"
+def _by_task(result: Result) -> Iterator[str]:
+    for name in whole_tasks(result) or [name for name in result.slices if name in CONDITIONS]:
+        where = {ALL: ""}.get(name, f" under {name}" if name in CONDITIONS else f" on {escaped(name)}")
+        yield f"{result.label}{where}: {diagnosis(result.slices[name])}."
 
 
 def _form(result: Result) -> Iterator[str]:

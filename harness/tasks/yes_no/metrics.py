@@ -17,6 +17,7 @@ from ...results.metric import Metric
 from ...stats.estimates import UNDEFINED, Estimate, Observed, Resampled
 from ...stats.paired import Paired
 from ...stats.resampling import Floats, resample
+from .confidence import CONFIDENCE_METRICS
 from .tally import EACH_CELL, Confusion, cells_of, tally
 
 Count = Callable[[Confusion], Floats]
@@ -173,6 +174,7 @@ METRICS: dict[str, Metric] = {
     "f1": Counted("F1", _f1, [YES]),
     "d_prime": _signal_detection("d'", 1, -1, "down"),
     "criterion": _signal_detection("Criterion", -0.5, -0.5, "either"),
+    **CONFIDENCE_METRICS,
     "conflict_gap": Gap("Gap", lambda question: ()),
     "matched_conflict_gap": Gap("Matched gap", lambda question: (question.task, question.label)),
 }

@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...data.questions import ALL
-from ...report.plots import literal
+from ...data.reading import NO, YES
+from ...report.plots import in_percent, literal, new_figure
 from ...report.published import published_points
 from ...results.display import Plot
 from ...results.result import Key, Result
 from ...results.verdict import Verdict
 from ...stats.estimates import UNDEFINED, Estimate
 from .decoder_effects import DecoderEffect, decoder_effects, widest
+from .tables import whole_tasks
 
 CONDITION_STYLES = {"agreement": ("#2166ac", "o", -0.12), "conflict": ("#d6604d", "D", 0.12)}
 MARKERS = "osD^vPX"
@@ -29,17 +32,23 @@ def plots(verdicts: Sequence[Verdict]) -> Iterator[Plot]:
     if shown := [run for run in runs if all(own.value is not None for own in _given_truth(run))]:
         about = "A change of bias moves a model along the diagonal. Only telling Yes from No lifts it off."
         yield Plot("yes-against-no", about, truth_figure(shown, moved))
+    if rows := [(run, name) for run in runs for name in whole_tasks(run) if f"{name}/conflict" in run.metrics]:
+        about = "Each task on agreeing and on conflicting clips. A long line is a sense that loses to the other."
+        yield Plot("task-by-condition", about, tasks_figure(rows))
+    if shown := [run for run in runs if run.metrics.get(ALL, {}).get("auroc", UNDEFINED).value is not None]:
+        about = "Each curve is a model at every threshold, and its mark is where it answers. Higher is more skill."
+        yield Plot("roc", about, roc_figure(shown))
     if effects := decoder_effects(runs):
         about = "What each decoder gains over greedy decoding, against what it costs."
         yield Plot("figure5-decoders", about, cost_figure(effects))
 
 
 def conditions_figure(runs: Sequence[Result], moved: Mapping[Key, Verdict]) -> Figure:
-    figure, axes = _figure("Agreement against conflict", max(4.2, 1.4 + 0.4 * len(runs)), "Accuracy (%)", "")
+    figure, axes = new_figure("Agreement against conflict", max(4.2, 1.4 + 0.4 * len(runs)), "Accuracy (%)", "")
     for condition, (colour, marker, offset) in CONDITION_STYLES.items():
         scored = [(row, run.metrics[condition]) for row, run in enumerate(runs) if condition in run.metrics]
         for index, (row, metrics) in enumerate(scored):
-            value, error = _percent(metrics["accuracy"])
+            value, error = in_percent(metrics["accuracy"])
             name = None if index else condition
             axes.errorbar(value, row + offset, xerr=error, fmt=marker, color=colour, capsize=3, label=name)
             if verdict := moved.get(runs[row].key):
@@ -60,10 +69,10 @@ def conditions_figure(runs: Sequence[Result], moved: Mapping[Key, Verdict]) -> F
 def truth_figure(runs: Sequence[Result], moved: Mapping[Key, Verdict]) -> Figure:
     published = list(published_points(runs))
     height = max(4.2, 0.6 + 0.23 * (len(runs) + len(published)))
-    figure, axes = _figure("Skill against bias", height, "Accuracy given No (%)", "Accuracy given Yes (%)")
+    figure, axes = new_figure("Skill against bias", height, "Accuracy given No (%)", "Accuracy given Yes (%)")
     axes.plot([0, 100], [100, 0], "--", color=GREY, lw=1, label="chance")
     for index, run in enumerate(runs):
-        (yes, yes_error), (no, no_error) = map(_percent, _given_truth(run))
+        (yes, yes_error), (no, no_error) = map(in_percent, _given_truth(run))
         colour = f"C{index}"
         axes.errorbar(no, yes, yes_error, no_error, fmt=_marker(index), color=colour, lw=1, label=literal(run.label))
         if verdict := moved.get(run.key):
@@ -76,26 +85,53 @@ def truth_figure(runs: Sequence[Result], moved: Mapping[Key, Verdict]) -> Figure
     return figure
 
 
+def tasks_figure(rows: Sequence[tuple[Result, str]]) -> Figure:
+    figure, axes = new_figure("Task by condition", max(4.2, 1.4 + 0.34 * len(rows)), "Accuracy (%)", "")
+    for place, (run, name) in enumerate(rows):
+        scored = {side: run.metrics[f"{name}/{side}"] for side in CONDITION_STYLES if f"{name}/{side}" in run.metrics}
+        values = {side: in_percent(metrics["accuracy"])[0] for side, metrics in scored.items()}
+        axes.plot(list(values.values()), [place] * len(values), color=GREY, lw=1)
+        for side, value in values.items():
+            colour, marker, _ = CONDITION_STYLES[side]
+            axes.plot(
+                value, place, marker, color=colour, ms=9 if side == "agreement" else 5, label=None if place else side
+            )
+    axes.set_yticks(range(len(rows)), [f"{literal(run.label, 24)}: {literal(name, 34)}" for run, name in rows], size=8)
+    axes.set(xlim=(-2, 102), ylim=(len(rows) - 0.5, -0.5))
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def roc_figure(runs: Sequence[Result]) -> Figure:
+    figure, axes = new_figure(
+        "Skill against threshold", 4.2, "Yes where the truth is No (%)", "Yes where the truth is Yes (%)"
+    )
+    axes.plot([0, 100], [0, 100], "--", color=GREY, lw=1, label="chance")
+    for index, run in enumerate(runs):
+        items, counts = run.slices[ALL].items, run.counts[ALL]
+        _, place = np.unique([-(item.p_yes or 0) for item in items], return_inverse=True)
+        no, yes = (np.cumsum([0, *np.bincount(place, [item.label == own for item in items])]) for own in (NO, YES))
+        name = f"{literal(run.label)}, AUROC {run.metrics[ALL]['auroc'].value:.2f}"
+        axes.plot(100 * no / no[-1], 100 * yes / yes[-1], color=f"C{index}", label=name)
+        axes.plot(
+            100 * counts["false_yes"] / no[-1], 100 * counts["true_yes"] / yes[-1], _marker(index), color=f"C{index}"
+        )
+    axes.legend(loc="lower right", frameon=False, fontsize=9)
+    return figure
+
+
 def cost_figure(effects: Sequence[DecoderEffect]) -> Figure:
     """AVCD's Figure 5."""
     shown = widest(effects)
     height = max(4.2, 0.9 + 0.23 * len(shown))
-    figure, axes = _figure("Decoders", height, "Forward passes per token", "Change in accuracy from greedy (points)")
+    figure, axes = new_figure("Decoders", height, "Forward passes per token", "Change in accuracy from greedy (points)")
     axes.axhline(0, color="black", lw=0.5)
     axes.plot(1, 0, "ks", label="greedy")
     for index, effect in enumerate(shown):
-        value, error = _percent(effect.changes["accuracy"])
+        value, error = in_percent(effect.changes["accuracy"])
         axes.errorbar(effect.passes_per_token, value, error, fmt=_marker(index), label=literal(effect.label))
     figure.legend(loc="outside right center", frameon=False, fontsize=9)
     return figure
-
-
-def _figure(title: str, height: float, xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
-    figure = Figure((7.2, height), layout="constrained")
-    axes = figure.add_subplot(title=title, xlabel=xlabel, ylabel=ylabel, axisbelow=True)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="#eeeeee")
-    return figure, axes
 
 
 def _from_baseline(axes: Axes, old: tuple[float, float], new: tuple[float, float], colour: str) -> None:
@@ -115,12 +151,6 @@ def _old(verdict: Verdict, slice_name: str, metric: str) -> float:
 
 def _given_truth(run: Result) -> list[Estimate]:
     return [run.metrics.get(ALL, {}).get(f"accuracy_gt_{truth}", UNDEFINED) for truth in ("yes", "no")]
-
-
-def _percent(estimate: Estimate) -> tuple[float, list[list[float]]]:
-    """The value, and its interval as matplotlib takes it."""
-    value, low, high = (100 * (number or 0) for number in (estimate.value, estimate.low, estimate.high))
-    return value, [[value - low], [high - value]]
 
 
 def _marker(index: int) -> str:

@@ -1,12 +1,14 @@
 """The tables of one data set's Yes/No results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ...data.questions import ALL
 from ...results.display import COUNT, NO_VALUE, PERCENT, Cell, Table
 from ...results.result import Result
 from ...results.verdict import Verdict
+from ...stats.estimates import UNDEFINED, Estimate
+from .metrics import METRICS
 
 BY_FIRST_WORD = "(by first word)"
 GIVEN = ("", "_gt_yes", "_gt_no")
@@ -65,6 +67,57 @@ def tasks(results: Sequence[Result]) -> Table:
     names = {task if task in scored else f"{task}/{condition}" for task, condition in halves} & scored
     rows = [[name, *(_share(result, name, "accuracy") for result in results)] for name in sorted(names)]
     return Table("accuracy by task", "Accuracy by task", ["Task", *(result.label for result in results)], rows)
+
+
+def whole_tasks(result: Result) -> list[str]:
+    """Those that were scored, or else all questions as one."""
+    names = sorted({item.task for item in result.items.values()} & result.metrics.keys())
+    return names or [ALL] * (ALL in result.metrics)
+
+
+def _by_task(results: Sequence[Result]) -> Iterator[tuple[list[object], Result, str]]:
+    """Each row's first two cells, with its result and task."""
+    for result in results:
+        for place, name in enumerate(whole_tasks(result)):
+            model = Cell("", values={"{}": result.label}, style="continued") if place else result.label
+            yield [model, name], result, name
+
+
+def by_condition(results: Sequence[Result]) -> Table:
+    rows = [
+        [*start, *(_share(result, half, "accuracy") for half in halves)]
+        for start, result, name in _by_task(results)
+        if result.metrics.keys() & (halves := [f"{name}/agreement", f"{name}/conflict"])
+    ]
+    return Table(
+        "task by condition", "Accuracy by task and condition (%)", ["Model", "Task", "Agreement", "Conflict"], rows
+    )
+
+
+def skill(results: Sequence[Result]) -> Table:
+    names = ["yes_rate", "d_prime", "criterion"]
+    note = "d' is the skill, from 0 at chance. The criterion is the bias, below 0 toward Yes."
+    if any("auroc" in row for result in results for row in result.metrics.values()):
+        names += ["auroc", "accuracy_at_threshold"]
+        note += (
+            "\nAUROC is the skill at any threshold, from 0.5 at chance. Tuned is accuracy at one chosen on other clips."
+        )
+
+    def cell(estimate: Estimate, metric: str) -> Cell:
+        unit = METRICS[metric].unit
+        return (
+            unit.interval(estimate)
+            if metric == "auroc"
+            else unit.cell(estimate.value, signed=metric == "criterion", symbol=True)
+        )
+
+    rows = [
+        [*start, *(cell(result.metrics[name].get(metric, UNDEFINED), metric) for metric in names)]
+        for start, result, name in _by_task(results)
+    ]
+    return Table(
+        "skill and bias", "Skill and bias", ["Model", "Task", *(METRICS[m].heading for m in names)], rows, note
+    )
 
 
 def cmm(results: Sequence[Result]) -> Table:

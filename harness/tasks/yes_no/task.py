@@ -50,7 +50,17 @@ class YesNo(Task):
 
     def tables(self, results: Sequence[Result]) -> Iterator[Table]:
         effects = decoder_effects(results)
-        yield from (table(results) for table in (tables.answers, tables.conditions, tables.tasks, tables.cmm))
+        yield from (
+            table(results)
+            for table in (
+                tables.answers,
+                tables.conditions,
+                tables.tasks,
+                tables.by_condition,
+                tables.skill,
+                tables.cmm,
+            )
+        )
         yield from (effects_table(effects), dominance_table(effects))
 
     def change_tables(self, verdicts: Sequence[Verdict]) -> Iterator[Table]:

@@ -46,6 +46,7 @@ def ask(
         raise InputError(f"{asked.name}: it only returns text, so --top has no tokens to show")
     with closing(Runner(options, TOP if top is None else top)) as runner, runner:
         files = ClipFiles(clip.absolute(), sound.absolute()) if sound else runner.files_of(clip.absolute())
+        (files,) = runner.under(setup, {"": files}, None).values()
         answers = runner.ask(asked, setup, files, questions)
     if not asked.hears:
         alone = "" if files.picture else ", so it was asked with the text alone"

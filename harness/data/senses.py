@@ -1,0 +1,94 @@
+"""What a question file says of the senses: which one a question is about, and what each holds."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from ..base.errors import InputError
+from .questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK, Question
+from .reading import YES
+from .rows import read_rows
+
+Sense = Literal["sound", "picture"]
+SENSES: tuple[Sense, ...] = ("sound", "picture")
+OTHER: dict[Sense, Sense] = {"sound": "picture", "picture": "sound"}
+SOURCES_FILE = "sources.json"
+
+# MUSIC-AVQA's question types begin with these.
+_BY_TASK: dict[str, Sense] = {SOUND_TASK: "sound", SIGHT_TASK: "picture", "Audio": "sound", "Visual": "picture"}
+_IS_THERE = {
+    "sound": re.compile(r"(?i)\b(hear|heard|audible|making (a |any )?(sounds?|noise))\b"),
+    "picture": re.compile(r"(?i)\b(see|seen|visible)\b"),
+}
+_NEGATION = re.compile(r"(?i)\b(no|not|nothing|never|without)\b|n't")
+_FRAME = re.compile(
+    r"\b(is|are|do|does|did|can|you|there|be|the|an?|any|of|in|this|making|sounds?|noise|audio|video|clip"
+    r"|hear|heard|audible|see|seen|visible|answer|with|yes|or|no)\b"
+)
+
+
+def claimed_sense(question: Question) -> Sense | None:
+    """For a question whose Yes claims that something is heard, or that it is seen."""
+    return _claimed(question.task, question.text) if question.is_yes_no else None
+
+
+@lru_cache(maxsize=2**14)
+def _claimed(task: str, text: str) -> Sense | None:
+    if task in (SOUND_TASK, SIGHT_TASK, MATCHING_TASK):
+        return _BY_TASK.get(task)
+    named = [sense for sense in SENSES if _IS_THERE[sense].search(text)]
+    return named[0] if len(named) == 1 and not _NEGATION.search(text.partition("?")[0]) else None
+
+
+def sense_of(question: Question) -> Sense | None:
+    """The one sense that can answer it, if that is known."""
+    return claimed_sense(question) or _BY_TASK.get(question.task.partition("/")[0])
+
+
+@lru_cache(maxsize=2**14)
+def subject(text: str) -> str:
+    """What is asked about, so that a question on hearing a dog meets one on seeing it."""
+    return " ".join(re.findall(r"[^\W_]+", _FRAME.sub(" ", text.casefold())))
+
+
+class Knowledge:
+    """What each clip's sound and picture are known to hold, and known to lack."""
+
+    def __init__(self, questions: Sequence[Question], twins: Mapping[str, str], path: Path) -> None:
+        self._known: dict[tuple[str, Sense], dict[str, bool]] = defaultdict(dict)
+        claims = [(own, sense, subject(own.text)) for own in questions if (sense := claimed_sense(own))]
+        for question, sense, what in claims:
+            self._known[question.video, sense][what] = question.label == YES
+        # An agreeing clip sounds as it looks, and so tells of the picture that its twins share.
+        by_twins: dict[str, dict[str, bool]] = defaultdict(dict)
+        for question, _, what in claims:
+            if question.condition == "agreement" and question.video in twins:
+                by_twins[twins[question.video]][what] = question.label == YES
+        for video, first in twins.items():
+            self._known[video, "picture"] = by_twins[first] | self._known[video, "picture"]
+        self._classes = self._read_classes(path.with_name(SOURCES_FILE)) if path.name else {}
+        self._class_names = set(self._classes.values())
+
+    def _read_classes(self, path: Path) -> dict[tuple[str, Sense], str]:
+        """As `data swap` writes them beside its questions. A file of that name in another form is someone else's."""
+        try:
+            rows = read_rows(path, [["video_id"], ["sound_class"]])
+            named = {(row.required(["video_id"]), s): row.optional([f"{s}_class"]) for row in rows for s in SENSES}
+        except InputError:
+            return {}
+        return {key: subject(name) for key, name in named.items() if name}
+
+    def held(self, video: str, sense: Sense) -> set[str]:
+        stated = {what for what, is_there in self._known.get((video, sense), {}).items() if is_there}
+        return stated | set(filter(None, [self._classes.get((video, sense))]))
+
+    def is_contested(self, question: Question) -> bool:
+        """The clip conflicts, and its other sense would give the other answer."""
+        if question.condition != "conflict" or not (sense := claimed_sense(question)):
+            return False
+        there, what = (question.video, OTHER[sense]), subject(question.text)
+        by_class = self._classes[there] == what if there in self._classes and what in self._class_names else None
+        return self._known.get(there, {}).get(what, by_class) == (question.label != YES)

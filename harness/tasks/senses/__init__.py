@@ -1,0 +1,1 @@
+"""Which sense an answer rests on: the same questions, with the clip changed in one way at a time."""

@@ -1,0 +1,94 @@
+"""Whether a model's score rests on a sense and, if not, which of the three causes it is."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ...base.text import percent
+from ...data.reading import NO
+from ...data.senses import Sense, sense_of
+from ...results.gate import is_too_small
+from ...results.items import Item, Slice
+from ...results.result import Result
+from .metrics import EMPTIED, METRICS, POINTS, RELIANCE
+
+Cause = Literal["uses it", "never arrives", "ignores it", "not needed", "too few clips"]
+LEVEL = 0.025
+SMALLEST_RELIANCE = 0.01
+# A reliance this large that is still not significant calls for more clips, and not for a verdict.
+UNSETTLED_FROM = 0.1
+# Float32 rounding moves a logit by far less from one batch to another.
+LOGIT_MOVE = 1e-3
+TOKENS = {"sound": "audio", "picture": "video"}
+VERBS = {"sound": "listen", "picture": "look"}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: Cause
+    text: str
+
+    @property
+    def is_conclusive(self) -> bool:
+        return self.cause not in ("not needed", "too few clips")
+
+    @property
+    def uses_it(self) -> bool:
+        return self.cause == "uses it"
+
+
+def diagnose(result: Result, sense: Sense) -> Diagnosis:
+    """Of a result of the `senses` task."""
+    every, verb = list(result.items.values()), VERBS[sense]
+    if sense in result.provenance.get("absent", ()):
+        return Diagnosis("not needed", f"cannot tell if it {verb}s: {result.dataset} gives no clip a {sense}")
+    if sign := _sign_of_not_arriving(result, every, sense):
+        return Diagnosis("never arrives", f"does not {verb}: the {sense} never arrives, since {sign}")
+    own = [item for item in every if sense_of(item) == sense]
+    part, what = Slice("", own or every), f"its score on {f'questions about the {sense}' if own else 'all questions'}"
+    reliance = RELIANCE[sense].estimate(part)
+    drop = f"{POINTS.interval(reliance, signed=True)} points"
+    score = percent(METRICS["accuracy"].values(part).mean())
+    figures = f"{what} is {score}, and the clip's own {sense} adds {drop} over another's"
+    if RELIANCE[sense].paired(part).p_rose <= LEVEL and (reliance.value or 0) > SMALLEST_RELIANCE:
+        return Diagnosis("uses it", f"{verb}s: {figures}")
+    if not own or not any(item.label != NO for item in own):
+        unknown = "all are answered No, with any" if own else "none is known to be about the"
+        return Diagnosis(
+            "not needed",
+            f"cannot tell if it {verb}s: the questions may not need it, since {unknown} {sense}; {figures}",
+        )
+    if is_too_small(part) or (reliance.value or 0) >= UNSETTLED_FROM:
+        return Diagnosis("too few clips", f"cannot tell if it {verb}s on so few clips: {figures}")
+    is_proven = any(item.input_tokens for item in every) or _logit_move(every, sense)
+    arrives = (
+        f"the {sense} arrives"
+        if is_proven
+        else f"it is handed the {sense} (it reports no tokens or logits that show more)"
+    )
+    return Diagnosis(
+        "ignores it", f"does not {verb}: {arrives} and the questions need it, but it ignores it; {figures}"
+    )
+
+
+def _sign_of_not_arriving(result: Result, items: list[Item], sense: Sense) -> str | None:
+    if sense == "sound" and not result.hears:
+        return "the model cannot hear"
+    if result.provenance.get(EMPTIED[sense]):
+        return f"the run is under --av-{EMPTIED[sense]}"
+    counts = [item.input_tokens.get(TOKENS[sense], 0) for item in items if item.input_tokens]
+    if counts and not any(counts):
+        return f"it read no {TOKENS[sense]} tokens"
+    if counts and _logit_move(items, sense) is False:
+        return f"it reads {TOKENS[sense]} tokens, but what they hold does not move its logits at all"
+    return None
+
+
+def _logit_move(items: list[Item], sense: Sense) -> bool | None:
+    """None if it has no probabilities."""
+    pairs = [(item.p_yes, (item.p_yes_under or {}).get(f"swap_{sense}")) for item in items]
+    known = np.array([pair for pair in pairs if None not in pair], float).clip(1e-15, 1 - 1e-15)
+    if not len(known):
+        return None
+    return bool(np.quantile(np.abs(np.diff(np.log(known / (1 - known)))), 0.9) > LOGIT_MOVE)

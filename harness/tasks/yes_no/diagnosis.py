@@ -1,0 +1,94 @@
+"""What is wrong with a model on one task, in a sentence. Each rule needs its figure's interval behind it."""
+
+from statistics import fmean
+
+import numpy as np
+
+from ...base.text import percent
+from ...data.questions import ALL
+from ...data.reading import NO, YES
+from ...data.senses import OTHER, claimed_sense
+from ...results.display import PERCENT
+from ...results.gate import ALPHA
+from ...results.items import Slice
+from ...results.metric import Metric
+from ...stats.estimates import UNDEFINED, Estimate
+from ...stats.paired import Paired
+from .metrics import METRICS
+
+# Smaller differences are seldom what holds a model back.
+WORTH_SAYING = 0.05
+CAN_TELL = 0.7
+LEANS_FROM = 0.15
+FEWEST_CONTESTED = 10
+
+
+def diagnosis(part: Slice) -> str:
+    """The first cause that holds, from the most specific."""
+    return _follows_the_other_sense(part) or _by_confidence(part) or _worse_under_conflict(part) or _by_answers(part)
+
+
+def _followed(part: Slice) -> tuple[Estimate, str] | None:
+    """Where both labels are among them, since with one a bias looks the same."""
+    items = [item for item in part.items if item.contested]
+    senses, says_yes = {claimed_sense(item) for item in items}, sum(item.label == YES for item in items)
+    if len(senses) != 1 or min(says_yes, len(items) - says_yes) < max(FEWEST_CONTESTED, len(items)) / 3:
+        return None
+    sense = senses.pop() or "sound"
+    share = Metric("", lambda item: item.reading is not None and not item.is_right).estimate(Slice("", items))
+    assert share
+    about = "sound" if sense == "sound" else "sight"
+    return share, f"on conflicting clips, {share.value:.0%} of its answers about {about} follow the {OTHER[sense]}"
+
+
+def _follows_the_other_sense(part: Slice) -> str | None:
+    followed = _followed(part)
+    return followed[1] if followed and (followed[0].low or 0) > 0.5 else None
+
+
+def _by_confidence(part: Slice) -> str | None:
+    area, tuned = (part.metrics.get(name, UNDEFINED) for name in ("auroc", "accuracy_at_threshold"))
+    if area.value is None or area.low is None or area.high is None:
+        return None
+    if area.high < 0.5:
+        return f"it is misled (AUROC {area.value:.2f}): it is surer of Yes where the truth is No"
+    if area.value >= CAN_TELL and area.low > 0.5 and tuned.value is not None:
+        gain = Paired(
+            METRICS["accuracy"].values(part),
+            METRICS["accuracy_at_threshold"].values(part),
+            np.ones(tuned.n),
+            part.clips,
+        )
+        if gain.change >= WORTH_SAYING and gain.p_rose <= ALPHA:
+            return (
+                f"it can tell (AUROC {area.value:.2f}), but its threshold is off: it is right on {percent(gain.old)}, "
+                f"and would be on {percent(gain.new)} with one chosen on other clips"
+            )
+    return None
+
+
+def _worse_under_conflict(part: Slice) -> str | None:
+    gap = METRICS["matched_conflict_gap"].estimate(Slice(ALL, part.items))
+    if not gap or (gap.low or 0) <= 0 or (gap.value or 0) < WORTH_SAYING:
+        return None
+    agreeing, conflicting = (
+        [i.is_right for i in part.items if i.condition == name] for name in ("agreement", "conflict")
+    )
+    if followed := _followed(part):
+        return f"it is right on {percent(fmean(agreeing))} of agreeing clips; {followed[1]}"
+    return (
+        f"it is right on {percent(fmean(agreeing))} of agreeing clips and {percent(fmean(conflicting))} of conflicting "
+        f"ones; like for like, the gap is {PERCENT.interval(gap, signed=True)} points"
+    )
+
+
+def _by_answers(part: Slice) -> str:
+    balanced, said, truth = part.balanced_accuracy, part.yes_rate.value, part.counts["truth_yes"] / part.counts["n"]
+    if balanced.low is None or balanced.high is None:
+        return f"it is right on {percent(part.accuracy.value)}, but with only one label a bias scores as skill does"
+    lean = ""
+    if said is not None and abs(said - truth) >= LEANS_FROM:
+        lean = f"; it leans to {YES if said > truth else NO}, with {said:.0%} Yes where {truth:.0%} is right"
+    skill = "it tells Yes from No" if balanced.low > 0.5 else "it is not clearly better than chance"
+    skill = "it is worse than chance" if balanced.high < 0.5 else skill
+    return f"{skill} (balanced accuracy {PERCENT.interval(balanced)}){lean}"
