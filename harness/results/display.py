@@ -93,7 +93,8 @@ class Table:
         ]
 
     def __str__(self) -> str:
-        align = ["left"] + ["right"] * (len(self.headers) - 1)
+        is_text = [all(isinstance(cell, str) for cell in column) for column in zip(*self.rows, strict=True)]
+        align = ["left", *("left" if own else "right" for own in is_text[1:])]
         rows, headers = [list(map(str, row)) for row in self.cells], list(map(escaped, self.headers))
         body = tabulate(rows, headers, colalign=align, disable_numparse=True)
         return "\n\n".join(filter(None, [escaped_lines(self.title), body, escaped_lines(self.note)]))

@@ -103,8 +103,10 @@ def skill(results: Sequence[Result]) -> Table:
             "\nAUROC is the skill at any threshold, from 0.5 at chance. Tuned is accuracy at one chosen on other clips."
         )
 
-    def cell(estimate: Estimate, metric: str) -> Cell:
-        unit = METRICS[metric].unit
+    def cell(row: Mapping[str, Estimate], metric: str) -> Cell:
+        estimate, unit = row.get(metric, UNDEFINED), METRICS[metric].unit
+        if metric == "d_prime" and row.get("yes_rate", UNDEFINED).value in (0, 1):
+            return NO_VALUE  # With one answer to all, it would reflect only how many there are of each label.
         return (
             unit.interval(estimate)
             if metric == "auroc"
@@ -112,8 +114,7 @@ def skill(results: Sequence[Result]) -> Table:
         )
 
     rows = [
-        [*start, *(cell(result.metrics[name].get(metric, UNDEFINED), metric) for metric in names)]
-        for start, result, name in _by_task(results)
+        [*start, *(cell(result.metrics[name], metric) for metric in names)] for start, result, name in _by_task(results)
     ]
     return Table(
         "skill and bias", "Skill and bias", ["Model", "Task", *(METRICS[m].heading for m in names)], rows, note

@@ -1,0 +1,170 @@
+"""The audit of which sense an answer rests on, against models that are built to rest on one."""
+
+from collections import Counter
+from functools import cache
+
+import numpy as np
+import pytest
+from support.made_up import dataset, question_rows, run, write_json, write_predictions
+from support.planted_senses import Planted
+from support.suite import suite
+
+import avconflict
+from avconflict.harness.data.questions import ALL, MATCHING_TASK, SIGHT_TASK, SOUND_TASK
+from avconflict.harness.results.items import Item
+from avconflict.harness.tasks.senses.diagnosis import diagnose
+
+PLANTED = {
+    "both": {},
+    "picture only": {"hearing": "picture"},
+    "sound only": {"seeing": "sound"},
+    "prior only": {"hearing": None, "seeing": None},
+    "bad threshold": {"sure": 0.4},
+    "sound never arrives": {"hearing": "picture", "audio_tokens": 0},
+}
+
+
+@cache
+def audited(name):
+    model = Planted(**PLANTED[name])
+    return avconflict.evaluate(model, task="senses", limit=24, name=name), model
+
+
+@pytest.mark.parametrize(
+    ("name", "sound", "picture"),
+    [
+        ("both", "uses it", "uses it"),
+        ("picture only", "ignores it", "uses it"),
+        ("sound only", "uses it", "ignores it"),
+        ("prior only", "ignores it", "ignores it"),
+        ("sound never arrives", "never arrives", "uses it"),
+    ],
+)
+def test_planted_models_get_their_diagnosis(name, sound, picture):
+    result, _ = audited(name)
+    assert [diagnose(result, sense).cause for sense in ("sound", "picture")] == [sound, picture]
+
+
+def test_the_figures_of_a_model_that_follows_the_picture_are_those_worked_out_by_hand():
+    result, _ = audited("picture only")
+    conditions = Counter(item.condition for item in result.items.values() if item.task == SOUND_TASK)
+    agreeing = conditions["agreement"] / conditions.total()
+    values = {name: estimate.value for name, estimate in result.metrics[SOUND_TASK].items()}
+    # It is right exactly where the clip agrees, and with no picture says No, which is right on half.
+    assert values["accuracy"] == values["kept_mute"] == values["kept_swap_sound"] == pytest.approx(agreeing, abs=1e-6)
+    assert (values["kept_neither"], values["kept_blank"], values["unchanged_mute"]) == (0.5, 0.5, 1)
+    assert (values["sound_share"], values["picture_share"]) == (0, pytest.approx(agreeing - 0.5, abs=1e-6))
+    assert (values["follows_picture"], values["follows_sound"], values["equals_prior"]) == (1, 0, 0.5)
+    assert (values["claimed_in_silence"], result.metrics[ALL]["seen_in_the_dark"].value) == (0.5, 0)
+
+
+def test_a_model_that_uses_both_follows_each_and_its_shares_add_up():
+    metrics = audited("both")[0].metrics
+    assert metrics[SOUND_TASK]["follows_sound"].value == metrics[SIGHT_TASK]["follows_picture"].value == 1
+    assert metrics[ALL]["claimed_in_silence"].value == metrics[ALL]["matched_after_swap"].value == 0
+    for row in metrics.values():
+        shares = row["sound_share"].value + row["picture_share"].value
+        assert shares == pytest.approx(row["accuracy"].value - row["kept_neither"].value, abs=1e-5)
+
+
+def test_the_prior_is_asked_once_per_wording():
+    result, model = audited("both")
+    without_a_clip = Counter(text for files, text in model.asked if not files.paths)
+    assert set(without_a_clip.values()) == {1} and len(without_a_clip) == len({i.text for i in result.items.values()})
+
+
+def test_a_model_that_needs_its_senses_is_asked_muted_and_black_in_their_place():
+    model = Planted()
+    model.optional = ()
+    result = avconflict.evaluate(model, task="senses", limit=12)
+    assert all(files.picture and files.sound for files, _ in model.asked)
+    assert diagnose(result, "sound").uses_it and "muted or black" in str(result)
+
+
+def test_starting_to_ignore_the_sound_is_red_at_equal_accuracy(tmp_path):
+    agreeing = [item for item in audited("both")[0].items.values() if item.condition == "agreement"]
+    rows = [{"video_id": item.video, "task": item.task, "text": item.text, "label": item.label} for item in agreeing]
+    videos = avconflict.harness.data.datasets.DEMO_FILE.parent / "videos"
+    old, new = (
+        avconflict.evaluate(
+            Planted(**PLANTED[name]), write_json(tmp_path / "q.json", rows), task="senses", videos=videos
+        )
+        for name in ("both", "picture only")
+    )
+    old.write(tmp_path / "baseline.json")
+    (stored,) = avconflict.load(tmp_path / "baseline.json")
+    assert old.metrics[ALL]["accuracy"].value == new.metrics[ALL]["accuracy"].value == 1
+    failed = {(check.slice, check.metric) for check in avconflict.compare(stored, new).regressions}
+    assert (SOUND_TASK, "sound_reliance") in failed and (SIGHT_TASK, "picture_reliance") not in failed
+    assert not avconflict.compare(stored, old).regressed and "p_yes" not in (tmp_path / "baseline.json").read_text()
+
+
+def made_up(rows, own, swapped, **fields):
+    """An audit in which each question has these answers, with its own sound and with another's."""
+    items = {
+        q.id: Item(**vars(q), answer=own(q), under={"swap_sound": swapped(q)}, **fields)
+        for q in dataset(rows).questions
+    }
+    return avconflict.Result(model="m", dataset="set", kind="senses", provenance={}, metrics={}, items=items)
+
+
+@pytest.mark.parametrize("clips", [16, 100])
+def test_a_model_that_ignores_the_sound_seldom_passes(clips):
+    """Its answers vary from run to run, and go together within a clip."""
+    random, rows = np.random.default_rng(0), [row for row in question_rows(clips) if row["task"] == SOUND_TASK]
+
+    def guesses():
+        skill = random.uniform(0.4, 1, clips)
+        return lambda q: q.label if random.random() < skill[int(q.video)] else {"Yes": "No", "No": "Yes"}[q.label]
+
+    assert np.mean([diagnose(made_up(rows, guesses(), guesses()), "sound").uses_it for _ in range(300)]) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause", "said"),
+    [
+        ([row for row in question_rows(40) if row["task"] == MATCHING_TASK], "not needed", "none is known"),
+        ([row for row in question_rows(40) if row["label"] == "No"], "not needed", "all are answered No"),
+        (question_rows(4), "too few clips", "so few clips"),
+    ],
+)
+def test_where_the_data_cannot_show_it_nothing_is_concluded(rows, cause, said):
+    diagnosis = diagnose(made_up(rows, lambda q: q.label, lambda q: q.label), "sound")
+    assert (diagnosis.cause, diagnosis.is_conclusive) == (cause, False) and said in diagnosis.text
+
+
+@pytest.mark.parametrize(("p_yes", "cause"), [(0.7000001, "never arrives"), (0.71, "ignores it")])
+def test_tokens_that_move_no_logit_never_arrived(p_yes, cause):
+    fields = {"input_tokens": {"audio": 9}, "p_yes": 0.7, "p_yes_under": {"swap_sound": p_yes}}
+    assert diagnose(made_up(question_rows(40), lambda q: "Yes", lambda q: "Yes", **fields), "sound").cause == cause
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "said"),
+    [
+        ("picture only", SOUND_TASK, "on conflicting clips, 100% of its answers about sound follow the picture"),
+        ("sound only", SIGHT_TASK, "on conflicting clips, 100% of its answers about sight follow the sound"),
+        ("bad threshold", SOUND_TASK, "it can tell (AUROC 1.00), but its threshold is off: it is right on 50.0%"),
+        ("prior only", SIGHT_TASK, "it is not clearly better than chance"),
+        ("both", SOUND_TASK, "it tells Yes from No"),
+    ],
+)
+def test_the_conflict_suite_says_what_is_wrong(name, task, said):
+    assert f"{name} on {task}: {said}" in str(avconflict.evaluate(Planted(**PLANTED[name]), limit=24, name=name))
+
+
+def test_a_bias_on_conflicts_that_are_all_no_is_not_called_following_the_picture():
+    rows = [row for row in question_rows(80) if not (int(row["video_id"]) % 2 and row["label"] == "Yes")]
+    shown = str(run(dataset(rows), lambda question: "Yes"))
+    assert "follow the" not in shown and "like for like, the gap" not in shown and "leans to Yes" in shown
+
+
+def test_the_suite_fails_a_control_without_a_baseline_and_skips_predictions(tmp_path):
+    write_json(tmp_path / "set.json", rows := question_rows(20))
+    write_predictions(tmp_path / "said.json", rows)
+    models = ["--av-model=always-yes", "--av-model=predictions:said.json"]
+    options = ["--av-data=set.json", "-k", "listens or looks", "--av-html=page.html", "-rs"]
+    finished = suite(tmp_path, *models, *options, name="senses")
+    assert finished.status == 1 and "2 failed, 2 skipped" in finished.output and "no baseline" not in finished.output
+    assert "always-yes does not listen" in finished.output and "answers are already made" in finished.output
+    assert "always-yes/perturbations" in (tmp_path / "page.html").read_text()
