@@ -1,6 +1,6 @@
 """The tables of one data set's Yes/No results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ...data.questions import ALL
