@@ -65,9 +65,12 @@ def engine(
         for decoder in map(Decoder.parse, decoders):
             for path, prompt in asked:
                 requests[path].append(Request(f"{sum(map(len, requests.values())):09}", checkpoint, decoder, prompt))
-    clips, outcome = [ClipRequests(ClipFiles.of(path), tuple(own)) for path, own in requests.items()], Outcome()
+    clips, outcome = (
+        [ClipRequests(ClipFiles.of(path), Inputs(), tuple(own)) for path, own in requests.items()],
+        Outcome(),
+    )
     for start in range(0, len(clips), CLIPS_PER_JOB):
-        job = Job(tuple(clips[start : start + CLIPS_PER_JOB]), Inputs(), "float32")
+        job = Job(tuple(clips[start : start + CLIPS_PER_JOB]), "float32")
         running = RunningJob(family, job, Placement(("cpu",), core_count()), outcome)
         running.read()
         running.answer()

@@ -44,12 +44,13 @@ def first_logits(model, dtype, devices, decoder="greedy"):
     clips = [
         ClipRequests(
             ClipFiles.of(path),
+            Inputs(),
             tuple(Request(f"{path}{q}", checkpoint, Decoder.parse(decoder), Prompt(q, 2)) for q in ("Rain?", "A dog?")),
         )
         for path in CLIPS
     ]
     outcome = Outcome()
-    job = RunningJob(family, Job(tuple(clips), Inputs(), dtype, top=10**6), Placement(tuple(devices), 1), outcome)
+    job = RunningJob(family, Job(tuple(clips), dtype, top=10**6), Placement(tuple(devices), 1), outcome)
     job.read()
     job.answer()
     assert all(hasattr(reply, "top") for reply in outcome.replies.values()), outcome.replies

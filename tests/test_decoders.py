@@ -52,7 +52,7 @@ def answers(model, decoders, clips=CLIPS, questions=QUESTIONS, steps=3, top=0):
             Request((d, clip, q), checkpoint, Decoder.parse(d), Prompt(q, steps)) for d in decoders for q in questions
         ]
 
-    outcome, job = Outcome(), Job(tuple(ClipRequests(clip, requests(clip)) for clip in clips), INPUTS, "float32", top)
+    outcome, job = Outcome(), Job(tuple(ClipRequests(clip, INPUTS, requests(clip)) for clip in clips), "float32", top)
     running = RunningJob(family, job, Placement(("cpu",), 1), outcome)
     running.read()
     running.answer()

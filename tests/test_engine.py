@@ -108,9 +108,11 @@ def test_non_finite_logits_fail_that_clip_alone(family):
 
 def run_job(family, tiny_mini, paths):
     checkpoint, decoder = find_checkpoint(str(tiny_mini)), Decoder.parse("greedy")
-    clips = [ClipRequests(path, (Request(path.name, checkpoint, decoder, Prompt("Rain?", 3)),)) for path in paths]
+    clips = [
+        ClipRequests(path, Inputs(), (Request(path.name, checkpoint, decoder, Prompt("Rain?", 3)),)) for path in paths
+    ]
     outcome = Outcome()
-    job = runner.RunningJob(family, Job(tuple(clips), Inputs(), "float32"), Placement(("cpu",), 1), outcome)
+    job = runner.RunningJob(family, Job(tuple(clips), "float32"), Placement(("cpu",), 1), outcome)
     job.read()
     job.answer()
     return outcome.replies
@@ -155,3 +157,12 @@ def test_a_guessed_first_token_spares_a_step_and_changes_no_logit(family, decode
         assert spared in (None, steps - fewer)
         for mine, theirs in zip(guessed, plain, strict=True):
             torch.testing.assert_close(torch.tensor(mine.top), torch.tensor(theirs.top), atol=1e-4, rtol=0)
+
+
+def test_p_yes_is_the_share_of_yes_in_stock_probabilities_of_the_first_word(family, stock):
+    words = [family.tokenizer.decode([token]).strip().lower() for token in range(len(family.tokenizer))]
+    clips = [(prefix_of(family, path), [Query(family.question_ids(QUESTIONS[0], Inputs()), 1)]) for path in CLIPS]
+    for path, answer in zip(CLIPS, generate(family, clips), strict=True):
+        chances = stock_generate(stock, path, QUESTIONS[0], 1).scores[0][0].double().softmax(-1).tolist()
+        yes, no = (sum(p for p, own in zip(chances, words, strict=False) if own == word) for word in ("yes", "no"))
+        assert answer.p_yes == pytest.approx(yes / (yes + no), abs=1e-4)

@@ -327,7 +327,7 @@ def test_a_workers_lines(folder, greeting, reply):
         running = RunningModel(model, Inputs(), Placement(("cpu",), 1))
         try:
             (result,) = running.answer(
-                ClipRequests(ClipFiles.of(min(DEMO_VIDEOS.iterdir())), (request,)), Inputs()
+                ClipRequests(ClipFiles.of(min(DEMO_VIDEOS.iterdir())), Inputs(), (request,))
             ).values()
         finally:
             if process := running._model._process:

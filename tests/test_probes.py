@@ -246,8 +246,8 @@ def test_answers_and_probes_share_one_load_in_any_order_and_let_it_go(tmp_path):
     tuned, scope = find_checkpoint(str(tmp_path / "tuned")), {"layers": [0], "text_only": False}
 
     def answer():
-        wanted = ClipRequests(ClipFiles.of(FIRST), (Request("", tuned, PLAIN, Prompt("Rain?", 1)),))
-        outcome = runner.run(Job((wanted,), inputs, "float32"), cpu)
+        wanted = ClipRequests(ClipFiles.of(FIRST), inputs, (Request("", tuned, PLAIN, Prompt("Rain?", 1)),))
+        outcome = runner.run(Job((wanted,), "float32"), cpu)
         return outcome.replies[""].tokens, outcome.work.model_loads
 
     def probe(name, given=None, dtype="float32"):

@@ -23,9 +23,11 @@ from avconflict.models import runner
 def run_job(family, checkpoint, clips, decoder="greedy", question="Rain?", steps=1, top=0, **inputs):
     """One reply per clip."""
     asked = checkpoint, Decoder.parse(decoder), Prompt(question, steps)
-    wanted = tuple(ClipRequests(clip, (Request(str(number), *asked),)) for number, clip in enumerate(clips))
+    wanted = tuple(
+        ClipRequests(clip, Inputs(**inputs), (Request(str(number), *asked),)) for number, clip in enumerate(clips)
+    )
     outcome = Outcome()
-    running = runner.RunningJob(family, Job(wanted, Inputs(**inputs), "float32", top), Placement(("cpu",), 1), outcome)
+    running = runner.RunningJob(family, Job(wanted, "float32", top), Placement(("cpu",), 1), outcome)
     running.read()
     running.answer()
     return [outcome.replies[str(number)] for number in range(len(clips))]
