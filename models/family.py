@@ -43,8 +43,8 @@ class Family(ABC):
         self.end_tokens = tuple(end_tokens)
         """Any of these stops an answer. Training teaches the first."""
         self.adapters = Adapters(model)
-        self.black_picture: dict[tuple[str, str], Any] = {}
-        """The features of the latest, which outlast a job since clip after clip shows it."""
+        self.emptied: dict[str, tuple[tuple[str, str], Any]] = {}
+        """By sense, the key and features of the latest black picture or silence, which clip after clip shares."""
         self.token_text: Callable[[int], str] = cache(lambda token: str(tokenizer.decode([token])))
 
     @abstractmethod

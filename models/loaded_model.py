@@ -15,7 +15,7 @@ from torch import Tensor
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.files import digest
 from avconflict.harness.compute.replicas import MEDIA_SECONDS, time_limit
-from avconflict.harness.media.clip import BLANK_KEY, Clip, open_clip
+from avconflict.harness.media.clip import BLANK_KEY, MUTE_KEY, Clip, open_clip
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.helpers import Decoding, in_this_process
 from avconflict.harness.media.perturbations import Inputs
@@ -39,7 +39,7 @@ class LoadedModel:
         """Past `kept_bytes`, the features that were used longest ago are dropped."""
         self.family, self._decoding, self._kept_bytes = family, decoding, kept_bytes
         self._ahead: dict[tuple[str, str], Future[Any]] = {}
-        self._features: OrderedDict[tuple[str, str], Any] = OrderedDict(family.black_picture)
+        self._features: OrderedDict[tuple[str, str], Any] = OrderedDict(family.emptied.values())
 
     def views(self, files: ClipFiles, inputs: Inputs, variants: Iterable[Path | None]) -> list[View]:
         clip = open_clip(files, inputs, self._decoding)
@@ -86,8 +86,8 @@ class LoadedModel:
         key = name, sense.key
         if key not in self._features:
             self._features[key] = sense.encode(self._decoded(name, sense))
-            if sense.key.startswith(BLANK_KEY):
-                self.family.black_picture = {key: self._features[key]}
+            if sense.key.startswith((BLANK_KEY, MUTE_KEY)):
+                self.family.emptied[name] = key, self._features[key]
         self._features.move_to_end(key)
         features = self._features[key]
         while sum(map(_bytes, self._features.values())) > self._kept_bytes:

@@ -9,7 +9,7 @@ import avconflict
 from avconflict.harness.tasks.senses.metrics import PERTURBATIONS, said
 from avconflict.models.loaded_model import LoadedModel
 
-QUESTIONS = 40
+CLIPS = 12
 
 
 @pytest.fixture(scope="module")
@@ -30,17 +30,17 @@ def audited(tiny_mini, tmp_path_factory):
         patch.setattr(LoadedModel, "_decoded", counted_decode)
         patch.setattr(LoadedModel, "question_ids", counted_ids)
         cache = tmp_path_factory.mktemp("cache")
-        return avconflict.evaluate(tiny_mini, task="senses", limit=QUESTIONS, cache=cache), decoded, alone
+        return avconflict.evaluate(tiny_mini, task="senses", limit=CLIPS, cache=cache), decoded, alone
 
 
-def test_each_picture_is_decoded_and_encoded_once(audited):
-    pictures = [count for (name, _), count in audited[1].items() if name == "picture"]
+def test_each_picture_and_the_silence_are_decoded_and_encoded_once(audited):
+    pictures = [count for (name, key), count in audited[1].items() if name == "video" or key.startswith("mute")]
     assert len(pictures) > 6 and set(pictures) == {1}
 
 
 def test_the_prior_is_asked_once_for_each_wording(audited):
     result, _, alone = audited
-    wordings = {item.question for item in result.items.values()}
+    wordings = {item.text for item in result.items.values()}
     assert len(alone) == len(wordings) < len(result.items) and set(alone.values()) == {1}
 
 
@@ -48,7 +48,7 @@ def test_each_perturbation_gives_the_confidence_of_a_run_of_its_own(audited, tin
     result = audited[0]
     with replicas_here():
         for name, perturb in PERTURBATIONS.items():
-            alone = avconflict.evaluate(tiny_mini, perturb=perturb, limit=QUESTIONS, cache=tmp_path / name).items
+            alone = avconflict.evaluate(tiny_mini, perturb=perturb, limit=CLIPS, cache=tmp_path / name).items
             assert [item.under[name] for item in result.items.values()] == list(map(said, alone.values()))
             audit = [item.p_yes_under[name] for item in result.items.values()]
             assert audit == pytest.approx([item.p_yes for item in alone.values()], abs=1e-4)

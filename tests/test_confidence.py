@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import mannwhitneyu, norm
 from support.made_up import dataset, question_rows, run, write_json
+from support.running import replicas_here
+from support.stand_in_server import StandIn, serving
 
 import avconflict
 from avconflict.harness.data.reading import answer_position
@@ -86,6 +89,46 @@ def test_an_endpoints_spellings_are_added_up():
     choice = {"message": {"content": "**Yes"}, "logprobs": {"content": content}}
     assert Completion.model_validate({"choices": [choice]}).p_yes == pytest.approx(0.75)
     assert Completion.model_validate({"choices": [choice | {"logprobs": None}]}).p_yes is None
+
+
+class WithLogProbabilities(StandIn):
+    def reply(self, headers, body):
+        status, reply = super().reply(headers, body)
+        if body.get("logprobs"):
+            listed = [{"token": "Yes", "logprob": math.log(0.6)}, {"token": "No", "logprob": math.log(0.2)}]
+            reply["choices"][0]["logprobs"] = {"content": [listed[0] | {"top_logprobs": listed}]}
+        return status, reply
+
+
+class RefusingThem(StandIn):
+    def reply(self, headers, body):
+        return (400, {"error": {"message": "no logprobs"}}) if "logprobs" in body else super().reply(headers, body)
+
+
+@pytest.mark.parametrize(("server", "p_yes"), [(WithLogProbabilities, 0.75), (RefusingThem, None), (StandIn, None)])
+def test_an_endpoint_answers_whether_or_not_it_gives_log_probabilities(server, p_yes, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with serving(server()) as running, replicas_here():
+        items = avconflict.evaluate(f"openai:omni@{running.url}", limit=1).items.values()
+    assert items and all((item.reading, item.p_yes) == ("Yes", pytest.approx(p_yes)) for item in items)
+
+
+WORKER = """
+import json, sys
+print('@avconflict {"protocol": 1, "hears": true}', flush=True)
+for request in map(json.loads, sys.stdin):
+    answers = [{"text": "No", "p_yes": 0.25}] * len(request["questions"])
+    print("@avconflict", json.dumps({"id": request["id"], "answers": answers}), flush=True)
+"""
+
+
+def test_a_worker_gives_its_own_and_the_store_keeps_it(tmp_path):
+    (tmp_path / "worker.py").write_text(WORKER)
+    for _ in range(2):
+        result = avconflict.evaluate(
+            f"worker:{sys.executable} {tmp_path}/worker.py", limit=1, cache=tmp_path, revision="1"
+        )
+        assert {item.p_yes for item in result.items.values()} == {0.25}
 
 
 def test_predictions_give_theirs_and_only_results_keep_it(tmp_path):

@@ -21,9 +21,9 @@ from .inspection import AudioTrack, MediaError, VideoTrack, probe_clip
 from .perturbations import Inputs, Perturbation
 from .sound import SAMPLE_RATE
 
-__all__ = ["BLANK_KEY", "SAMPLE_RATE", "Clip", "Size", "even_picks", "open_clip"]
+__all__ = ["BLANK_KEY", "MUTE_KEY", "SAMPLE_RATE", "Clip", "Size", "even_picks", "open_clip"]
 
-BLANK_KEY = "blank-"
+BLANK_KEY, MUTE_KEY = "blank-", "mute-"
 READERS = {"pyav": read_frames, "decord": read_frames_with_decord}
 
 Size = tuple[int, int]
@@ -119,7 +119,7 @@ class Clip:
     @property
     def sound_key(self) -> str:
         """Clips with equal keys give equal sound. Like `sound`, it raises if there is no track and no `mute`."""
-        return f"mute-{self._samples}" if self.mute else self._audio.fingerprint
+        return f"{MUTE_KEY}{self._samples}" if self.mute else self._audio.fingerprint
 
     @cached_property
     def _samples(self) -> int:
