@@ -14,6 +14,7 @@ from support.suite import DEMO_VIDEOS, SUITE, python
 
 from avconflict import InputError, compare, evaluate, load
 from avconflict.harness.base.text import portable
+from avconflict.harness.model.jobs import Answer
 from avconflict.harness.results.baselines import Baseline
 from avconflict.harness.results.verdict import Strictness
 from avconflict.harness.tasks.yes_no.metrics import METRICS
@@ -280,8 +281,9 @@ def test_a_path_in_a_message_keeps_its_last_two_parts(message, shared):
 
 def noisy(seed, worse=lambda question: 0):
     def answer(question):
-        is_right = random.Random(f"{question.id}{seed}").random() < 0.9 - worse(question)
-        return question.label if is_right else OTHER[question.label]
+        draw = random.Random(f"{question.id}{seed}")
+        said = question.label if draw.random() < 0.9 - worse(question) else OTHER[question.label]
+        return Answer(said, p_yes=draw.uniform(0.8, 1) if said == "Yes" else draw.uniform(0, 0.2))
 
     return answer
 

@@ -14,6 +14,7 @@ from support.dask_cluster import DaskCluster
 from support.live_run import (
     STEPPING_MODEL,
     LiveRun,
+    assert_same_up_to_rounding,
     kill,
     processes_in,
     python_path,
@@ -95,8 +96,8 @@ def test_two_workers_give_a_local_runs_answers_also_when_one_is_killed_half_way(
 
     work = broken.results["work"]
     assert work["model_loads"] <= 2 and work | {"model_loads": 1} == local.results["work"]
-    assert broken.results["runs"] == local.results["runs"]
-    assert stored_answers(folder / "cache") == stored_answers(local.folder / "cache")
+    assert_same_up_to_rounding(broken.results["runs"], local.results["runs"])
+    assert_same_up_to_rounding(stored_answers(folder / "cache"), stored_answers(local.folder / "cache"))
     wait_until(lambda: not cluster.replicas())
 
 

@@ -11,6 +11,7 @@ from support.made_up import OTHER, dataset, question_rows, run
 from avconflict import compare
 from avconflict.harness.report.content import Report
 from avconflict.harness.results import baselines
+from avconflict.harness.results.gate import is_too_small
 from avconflict.harness.results.items import Item
 from avconflict.harness.results.verdict import Strictness
 from avconflict.harness.stats.paired import Paired
@@ -63,7 +64,7 @@ def test_losing_everything_is_red_alone_and_as_a_slice(clips, each):
     assert gate(small, (), wrong).fails("all", "accuracy")
     among = gate([*small, *OTHERS], (), wrong)
     if each == 1 and clips < 3:
-        assert among.is_too_small("Small") and not among.fails("Small", "accuracy")
+        assert is_too_small(among.sides["Small"][1]) and not among.fails("Small", "accuracy")
     else:
         assert among.fails("Small", "accuracy")
 

@@ -123,10 +123,10 @@ def test_an_update_neither_hides_a_fuller_baseline_nor_replaces_one_with_a_contr
 
 
 def test_findings_name_chance_skew_and_a_moved_bias():
-    assert not list(findings([PERFECT]))
+    assert all("it tells Yes from No" in finding for finding in findings([PERFECT]))
     guessing = [run(DATA, lambda q, p=p: "Yes" if chance(q) < p else "No", name=f"p{p}") for p in (0.3, 0.6)]
     said = "\n".join(findings(guessing))
-    assert "p0.3: balanced accuracy is not clearly different from chance overall" in said
+    assert said.count("it is not clearly better than chance") == 6
     assert "From p0.3 to p0.6, bias moved, with no clear change in accuracy" in said
     mostly_no = dataset([row | {"label": "No"} if row["text"] == "Dog seen?" else row for row in question_rows(40)])
     assert "conflict is 80.0% No" in next(findings([run(mostly_no, lambda q: q.label)]))

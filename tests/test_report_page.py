@@ -177,9 +177,9 @@ def test_awkward_text_stays_text(show, tmp_path):
     assert page.locator("h2").first.text_content() == SPELLED
     assert set(page.locator(".answer").all_text_contents()) == {AWKWARD.replace("\x1b", "\\x1b")}
     figures = page.locator("figure img").evaluate_all("images => images.map(image => atob(image.src.split(',')[1]))")
-    assert len(figures) == 2
+    assert len(figures) == 3
     for figure in figures:
-        assert "_$a^$<b>犬\\x1b" in [text.strip() for text in ElementTree.XML(figure.encode("latin-1")).itertext()]
+        assert "_$a^$<b>犬\\x1b" in "\n".join(ElementTree.XML(figure.encode("latin-1")).itertext())
 
 
 def test_captions_and_open_questions_are_shown_in_their_own_terms(show, tmp_path):

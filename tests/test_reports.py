@@ -98,7 +98,7 @@ def test_an_awkward_answer_stays_text_in_the_terminal_and_markdown(tmp_path):
     printed = report(results, tmp_path / "old", markdown=tmp_path / "summary.md")
     page = GITHUB.render((tmp_path / "summary.md").read_text())
     assert "```\\n&lt;b&gt;|\\x1b[2J" in page and "<b>" not in page and "\x1b" not in printed + page
-    assert page.count("<table>") == 4
+    assert page.count("<table>") == 6
 
 
 @given(TEXTS)

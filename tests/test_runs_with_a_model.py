@@ -8,7 +8,16 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support.live_run import LiveRun, kill, processes_in, python_path, replicas_in, stored_answers, unbroken_run
+from support.live_run import (
+    LiveRun,
+    assert_same_up_to_rounding,
+    kill,
+    processes_in,
+    python_path,
+    replicas_in,
+    stored_answers,
+    unbroken_run,
+)
 from support.made_up import write_json
 from support.suite import DEMO_VIDEOS, suite
 from typer.testing import CliRunner
@@ -56,7 +65,9 @@ def test_any_split_gives_the_same_answers_and_only_selected_ones_are_inferred(un
     part = suite(tmp_path, *options, "-k", "conflict", "-n2")
     assert part.results["work"]["answered"] == unbroken[1]["runs"][0]["counts"]["conflict"]["n"]
     assert part.results["work"]["model_loads"] == 1
-    assert stored_answers(tmp_path / "cache").items() < stored_answers(unbroken[0] / "cache").items()
+    some, every = stored_answers(tmp_path / "cache"), stored_answers(unbroken[0] / "cache")
+    assert some.keys() < every.keys()
+    assert_same_up_to_rounding(some, {key: every[key] for key in some})
 
 
 def test_kills_of_a_replica_and_of_the_driver_leave_no_process_and_change_no_result(tiny_mini, tmp_path):
@@ -74,8 +85,8 @@ def test_kills_of_a_replica_and_of_the_driver_leave_no_process_and_change_no_res
     kept = len(stored_answers(tmp_path / "cache"))
     resumed = LiveRun(tmp_path, *options, "--av-devices=cpu,cpu").passed().results
     assert 0 < kept < 200 and (resumed["work"]["cached"], resumed["work"]["answered"]) == (kept, 200 - kept)
-    assert resumed["runs"] == unbroken.results["runs"]
-    assert stored_answers(tmp_path / "cache") == stored_answers(unbroken.folder / "cache")
+    assert_same_up_to_rounding(resumed["runs"], unbroken.results["runs"])
+    assert_same_up_to_rounding(stored_answers(tmp_path / "cache"), stored_answers(unbroken.folder / "cache"))
 
 
 def test_every_bad_clip_is_listed_before_a_model_loads(tiny_mini, tmp_path, monkeypatch):

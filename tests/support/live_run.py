@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import psutil
+import pytest
 from support.suite import SUITE
 
 TESTS = Path(__file__).parents[1]
@@ -124,3 +125,18 @@ def unbroken_run(model):
     """The options for a small torch model, and its run, which is made once since loading is slow."""
     options = [f"--av-model={model}", "--av-limit=40", "--av-devices=cpu"]
     return options, LiveRun(model.with_name("unbroken"), *options).passed()
+
+
+def assert_same_up_to_rounding(ours, theirs, path=""):
+    """Equal, but that the clips beside it in a pass move p_yes, and so its metrics, in the last digits."""
+    if isinstance(ours, str) and '"p_yes"' in ours:
+        ours, theirs = json.loads(ours), json.loads(theirs)
+    if isinstance(ours, list | dict):
+        keys = ours.keys() if isinstance(ours, dict) else range(len(ours))
+        assert keys == (theirs.keys() if isinstance(ours, dict) else range(len(theirs))), path
+        for key in keys:
+            assert_same_up_to_rounding(ours[key], theirs[key], f"{path}/{key}")
+    elif "p_yes" in path or "calibration_error" in path:
+        assert ours == pytest.approx(theirs, abs=1e-5), path
+    else:
+        assert ours == theirs, path

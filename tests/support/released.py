@@ -46,10 +46,9 @@ def store_keys(folder, asked=ASKED):
             raise LookedUp
         return real_get(store, wanted)
 
-    version = mock.PropertyMock(return_value="1.0")
     with (
         mock.patch.object(Store, "get", lambda store, wanted: get(store, list(wanted))),
-        mock.patch.object(importlib.metadata.Distribution, "version", version),
+        mock.patch.object(importlib.metadata, "distribution", return_value=mock.Mock(version="1.0")),
     ):
         for options in asked.values():
             common = ["--top=0", "--devices=cpu", f"--cache={folder}"]
