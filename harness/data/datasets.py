@@ -14,7 +14,7 @@ from ..base.options import user_path
 from ..media.clip_files import ClipFiles
 from .columns import bare_file
 from .formats import cmm, plain
-from .formats.layout import Layout, one_file, padded_ids
+from .formats.layout import Layout, Protocol, one_file, padded_ids
 from .formats.options import hidden_options
 from .prompting import Prompting
 from .questions import Question
@@ -47,6 +47,7 @@ class Dataset:
     hidden_options: Mapping[str, str] = field(default_factory=dict, compare=False)
     """For each question whose options no model would see, where they are."""
     suffix: str | None = None
+    protocol: Protocol | None = field(default=None, compare=False)
     sliced: dict[object, dict[str, list[Question]]] = field(default_factory=dict, init=False, compare=False)
     """What each task has made of it."""
     _files: dict[str, ClipFiles] = field(default_factory=dict, init=False, compare=False)
@@ -121,6 +122,7 @@ def load_dataset(source: str, name: str | None = None, videos: Path | None = Non
         benchmark is cmm,
         {own.id: f"{row.place}: `{column}`" for own, row in pairs if (column := hidden_options(row, own))},
         layout.suffix,
+        layout.protocol,
     ).with_contests()
 
 

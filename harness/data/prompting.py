@@ -13,6 +13,14 @@ REASONING_TOKENS = 4096
 class Prompt:
     text: str
     max_new_tokens: int
+    before: str = ""
+    """Text that comes before the clip. `text` comes after it, and may then be empty."""
+    options: int = 0
+    """How many lettered options it offers, so that the probability of each is given."""
+
+    def stated(self) -> dict[str, object]:
+        """For keys and workers, which see a later setting only where it is set."""
+        return {name: value for name, value in vars(self).items() if value or name == "text"}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Questions, and the slices that they fall into."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
@@ -9,6 +9,7 @@ from .reading import NO, YES
 
 Condition = Literal["agreement", "conflict", "unlabelled"]
 ALL = "all"
+LETTERS = "ABCDEFGHIJ"
 CONDITIONS: tuple[Condition, ...] = ("agreement", "conflict", "unlabelled")
 
 SOUND_TASK = "Video-driven Audio Hallucination"
@@ -28,6 +29,10 @@ class Question:
     condition: Condition
     contested: bool = field(default=False, kw_only=True)
     """It is about one sense of a conflicting clip, whose other sense would give the other answer."""
+    options: Sequence[str] = field(default=(), kw_only=True, hash=False)
+    """Of a multiple-choice question, without their letters. Its label is then a letter."""
+    groups: Sequence[str] = field(default=(), kw_only=True, hash=False)
+    """Its benchmark's slices besides the task, such as `duration/30s`."""
 
     @property
     def is_yes_no(self) -> bool:

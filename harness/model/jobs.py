@@ -58,6 +58,8 @@ class Answer:
     """From a contrastive decoder: its steps, how many were gated, its forward passes, and what dominated."""
     p_yes: float | None = None
     """P(Yes) / (P(Yes) + P(No)) at the answer's first word."""
+    p_options: list[float] | None = None
+    """Likewise for each option's letter. They add up to 1."""
 
 
 Reply = Answer | Failure

@@ -158,7 +158,7 @@ class Runner:
     def answer(self, asks: Sequence[Ask]) -> list[Reply]:
         """One reply to each of these prepared asks."""
         keys = [
-            "answer:" + digest(self.setup_key(a.model, a.setup), self.clip_key(a.clip), *vars(a.prompt).values())
+            "answer:" + digest(self.setup_key(a.model, a.setup), self.clip_key(a.clip), *a.prompt.stated().values())
             for a in asks
         ]
         together: dict[Hashable, dict[str, Ask]] = defaultdict(dict)

@@ -59,7 +59,7 @@ class Item(Question):
         """The answer comes first, where a diff's long line is still in view."""
         values = ((name, getattr(self, name)) for name in _STORED if not (as_baseline and name.startswith("p_yes")))
         derived = {} if as_baseline else {"reading": self.reading, "is_right": self.is_right, "p_yes": self.p_yes}
-        stated = {name: value for name, value in values if value is not None and value is not False}
+        stated = {name: value for name, value in values if value not in (None, ()) and value is not False}
         return {"answer": self.answer, "label": self.label} | stated | derived
 
 

@@ -4,7 +4,6 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +39,7 @@ class Worker:
                 "id": next(self._ids),
                 "video": str(video_file(clip, folder)) if clip.has_picture else None,
                 "audio": str(wav_file(clip, folder)) if self.hears and clip.has_sound else None,
-                "questions": [asdict(prompt) for prompt in prompts],
+                "questions": [prompt.stated() for prompt in prompts],
                 "system_prompt": self._inputs.system_prompt,
                 "frames": self._inputs.frames,
             }

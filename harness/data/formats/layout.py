@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...media.clip_files import ClipFiles
+from ..prompting import Prompt
+from ..questions import Question
 from ..rows import Row
 
 VIDEO_SUFFIXES = (".mp4", ".mkv", ".webm", ".mov", ".avi", ".m4v")
@@ -28,6 +30,15 @@ def one_file(folder: Path, video: str) -> ClipFiles:
 
 
 @dataclass(frozen=True)
+class Protocol:
+    """How a multiple-choice benchmark's makers ask and score."""
+
+    prompt: Callable[[Question], Prompt]
+    reading: Callable[[str, Question], str | None] | None = None
+    """The letter that their scorer takes from a whole answer. None where it finds none, or would guess."""
+
+
+@dataclass(frozen=True)
 class Layout:
     rows: list[Row]
     format: str | None = None
@@ -39,6 +50,7 @@ class Layout:
     """Then a label other than Yes or No is no slip."""
     suffix: str | None = None
     """Its own way of asking for yes or no."""
+    protocol: Protocol | None = None
 
 
 def padded_ids(folder: Path) -> dict[str, str]:
