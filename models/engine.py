@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from avconflict.harness.compute.fill import Failure
-from avconflict.harness.data.reading import answer_position
+from avconflict.harness.model.confidence import answer_position, note_confidence
 from avconflict.harness.model.jobs import Answer
 
 from .decoding.passes import Pass, Passes
@@ -30,8 +30,8 @@ class _Stream:
     query: Query
     answer: Answer
     failure: Failure | None = None
-    gaps: list[float] = field(default_factory=list)
-    """At each step, the logit of Yes minus that of No."""
+    answer_logits: list[list[float]] = field(default_factory=list)
+    """At each step, those of Yes and No, or of the letters."""
 
     @property
     def clean(self) -> Pass:
@@ -80,15 +80,20 @@ def _start(prefix: Tokens, query: Query) -> _Stream:
 def _best_tokens(
     family: Family, streams: Sequence[_Stream], scores: Sequence[Tensor], clean: Sequence[Tensor]
 ) -> list[int]:
-    """Also notes each gap, in the same copy from the device. Where a decoder allows neither word, the clean one."""
-    rows = torch.stack(list(scores))
-    gaps = family.gap(rows)
+    """Also notes the answers' logits, in the same copy from the device. Where a decoder allows none, the clean ones."""
+    rows, kinds = torch.stack(list(scores)), sorted({stream.query.options for stream in streams})
+    noted = [family.answer_logits(rows, options) for options in kinds]
     if any(stream.query.decoder.is_tallied for stream in streams):
-        gaps = gaps.where(~gaps.isnan(), family.gap(torch.stack(list(clean))))
-    tokens, noted = torch.stack([rows.argmax(-1).float(), gaps]).tolist()
-    for stream, gap in zip(streams, noted, strict=True):
-        stream.gaps.append(gap)
-    return list(map(int, tokens))
+        plain = torch.stack(list(clean))
+        noted = [
+            own.where(own.amax(-1, keepdim=True).isfinite(), family.answer_logits(plain, options))
+            for own, options in zip(noted, kinds, strict=True)
+        ]
+    copied = torch.cat([rows.argmax(-1, keepdim=True).float(), *noted], dim=-1).cpu()
+    tokens, *by_kind = (part.tolist() for part in copied.split([1, *(own.shape[-1] for own in noted)], dim=-1))
+    for row, stream in enumerate(streams):
+        stream.answer_logits.append(by_kind[kinds.index(stream.query.options)][row])
+    return [int(token) for (token,) in tokens]
 
 
 def _choice(step: Step) -> Choice:
@@ -129,6 +134,8 @@ def _extend(family: Family, stream: _Stream, token: int) -> bool:
 
     length = len(answer.tokens) - ended
     answer.text = text_up_to(length)
-    gap = stream.gaps[answer_position(text_up_to, list(map(family.token_text, answer.tokens[:length])))]
-    answer.p_yes = None if math.isnan(gap) or not all(family.answer_ids) else 1 / (1 + math.exp(min(-gap, 700)))
+    options = stream.query.options
+    if all(family.answer_ids(options)):
+        place = answer_position(text_up_to, list(map(family.token_text, answer.tokens[:length])), options)
+        note_confidence(answer, stream.answer_logits[place], options)
     return False

@@ -15,6 +15,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from avconflict.harness.data.reading import NO, YES
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.perturbations import Inputs
+from avconflict.harness.model.confidence import answer_words, spellings
 
 from .adapters import Adapters
 from .attention import IMPLEMENTATION, Blocks, ClipAttention
@@ -46,6 +47,7 @@ class Family(ABC):
         self.emptied: dict[str, tuple[tuple[str, str], Any]] = {}
         """By sense, the key and features of the latest black picture or silence, which clip after clip shares."""
         self.token_text: Callable[[int], str] = cache(lambda token: str(tokenizer.decode([token])))
+        self.answer_ids = cache(self._answer_ids)
 
     @abstractmethod
     def senses(self, clip: Clip, inputs: Inputs, variant: Path | None) -> dict[str, Sense]:
@@ -77,22 +79,25 @@ class Family(ABC):
         """The first token of each."""
         return [self.tokenizer.encode(word, add_special_tokens=False)[0] for word in (YES, NO)]
 
-    @cached_property
-    def answer_ids(self) -> tuple[list[int], list[int]]:
-        """Of Yes and of No: every spelling that is one token, or else the first token of the plain one."""
+    def _answer_ids(self, options: int = 0) -> list[list[int]]:
+        """Of Yes and of No, or of each letter: every spelling that is one token, or else the plain one's first."""
 
-        def spellings(word: str) -> set[int]:
-            forms = [space + form for form in (word, word.lower(), word.upper()) for space in ("", " ")]
+        def ids_of(word: str) -> set[int]:
+            forms = [space + form for form in spellings(word) for space in ("", " ")]
             encoded = [self.tokenizer.encode(form, add_special_tokens=False) for form in forms]
             return {ids[0] for ids in encoded if len(ids) == 1} or {encoded[0][0]}
 
-        yes, no = spellings(YES), spellings(NO)
-        return sorted(yes - no), sorted(no - yes)
+        found = list(map(ids_of, answer_words(options)))
+        return [sorted(token for token in ids if sum(token in own for own in found) == 1) for ids in found]
+
+    def answer_logits(self, logits: Tensor, options: int = 0) -> Tensor:
+        """[..., answers], each over its spellings."""
+        return torch.stack([logits[..., ids].logsumexp(-1) for ids in self.answer_ids(options)], dim=-1)
 
     def gap(self, logits: Tensor) -> Tensor:
-        """The logit of Yes minus that of No, each over its spellings."""
-        yes, no = self.answer_ids
-        return logits[..., yes].logsumexp(-1) - logits[..., no].logsumexp(-1)
+        """The logit of Yes minus that of No."""
+        yes, no = self.answer_logits(logits).unbind(-1)
+        return yes - no
 
     @property
     def stack(self) -> PreTrainedModel:

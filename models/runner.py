@@ -143,9 +143,9 @@ class RunningJob:
         def reworded(template: str) -> list[int]:
             return self._family.question_ids(template.format(text), inputs, given=prefix.senses)
 
-        text, limit = request.prompt.text, request.prompt.max_new_tokens
-        guesses = self._family.yes_and_no if 1 < limit <= YES_NO_TOKENS else ()
-        return Query(ids, limit, request.decoder, reworded, partial(noised, text), guesses)
+        text, limit, options = request.prompt.text, request.prompt.max_new_tokens, request.prompt.options
+        guesses = self._family.yes_and_no if 1 < limit <= YES_NO_TOKENS and not options else ()
+        return Query(ids, limit, request.decoder, reworded, partial(noised, text), guesses, options)
 
     def _generate(self, batch: Sequence[_Prompted]) -> None:
         """Halves a batch that fails, for lack of memory or otherwise, until the question to blame stands alone."""

@@ -14,7 +14,7 @@ from support.running import replicas_here
 from support.stand_in_server import StandIn, serving
 
 import avconflict
-from avconflict.harness.data.reading import answer_position
+from avconflict.harness.model.confidence import answer_position
 from avconflict.harness.model.jobs import Answer
 from avconflict.harness.results.items import Item, Slice
 from avconflict.harness.tasks.yes_no.metrics import METRICS
@@ -87,8 +87,8 @@ def test_an_endpoints_spellings_are_added_up():
     listed = [{"token": t, "logprob": math.log(p)} for t, p in {"Yes": 0.5, " yes": 0.1, "No": 0.2, "Not": 0.2}.items()]
     content = [{"token": "**", "logprob": 0, "top_logprobs": []}, listed[0] | {"top_logprobs": listed}]
     choice = {"message": {"content": "**Yes"}, "logprobs": {"content": content}}
-    assert Completion.model_validate({"choices": [choice]}).p_yes == pytest.approx(0.75)
-    assert Completion.model_validate({"choices": [choice | {"logprobs": None}]}).p_yes is None
+    assert Completion.model_validate({"choices": [choice]}).answer().p_yes == pytest.approx(0.75)
+    assert Completion.model_validate({"choices": [choice | {"logprobs": None}]}).answer().p_yes is None
 
 
 class WithLogProbabilities(StandIn):

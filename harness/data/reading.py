@@ -1,7 +1,6 @@
 """Finds the final answer in what a model wrote, and reads Yes or No out of it."""
 
 import re
-from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 YES, NO = "Yes", "No"
@@ -58,15 +57,6 @@ def is_exact(answer: str) -> bool:
 def parse(answer: str) -> str | None:
     """`Yes` or `No` if the final answer's first word says so. Otherwise None."""
     return yes_or_no(final_answer(answer))
-
-
-def answer_position(text_up_to: Callable[[int], str], tokens: Sequence[str]) -> int:
-    """Which token says Yes or No, after any reasoning or lead-in; or else the first that holds a word."""
-    words = [place for place, token in enumerate(tokens) if any(map(str.isalnum, token))]
-    for place in reversed([place for place in words if yes_or_no(tokens[place])] if len(words) > 1 else []):
-        if parse(text_up_to(place + 1)) and not parse(text_up_to(place)):
-            return place
-    return words[0] if words else 0
 
 
 @lru_cache(maxsize=2**16)

@@ -27,6 +27,8 @@ class Query:
     """The prefix with noise on these senses, drawn for this question and a seed. Equal calls give the same object."""
     guesses: Sequence[int] = ()
     """Likely first tokens. Running them along with the question spares most short answers a step."""
+    options: int = 0
+    """How many letters to give the probabilities of. With none, that of Yes is given."""
 
 
 @dataclass

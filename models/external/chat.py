@@ -1,14 +1,15 @@
 """The client of an OpenAI-compatible server, for models and judges alike."""
 
-import math
 import os
 from typing import Any
 
+import numpy as np
 import openai
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
-from avconflict.harness.data.reading import answer_position
+from avconflict.harness.model.confidence import answer_position, answer_words, note_confidence, spellings
 from avconflict.harness.model.external import External
+from avconflict.harness.model.jobs import Answer
 
 from .interface import ClipFailed, ModelUnusable
 
@@ -42,17 +43,15 @@ class Completion(BaseModel):
     prompt_tokens: int | None = Field(None, validation_alias=AliasPath("usage", "prompt_tokens"))
     tokens: list[_Token] | None = Field(None, validation_alias=AliasPath("choices", 0, "logprobs", "content"))
 
-    @property
-    def p_yes(self) -> float | None:
-        """A word that is not among those listed counts as impossible. None if neither is."""
-        texts = [own.token for own in self.tokens or ()]
-        if not self.tokens:
-            return None
-        listed = self.tokens[answer_position(lambda length: "".join(texts[:length]), texts)].top_logprobs
-        yes, no = (
-            sum(math.exp(min(c.logprob, 0)) for c in listed if c.token.strip().lower() == w) for w in ("yes", "no")
-        )
-        return yes / (yes + no) if yes + no > 0 else None
+    def answer(self, options: int = 0) -> Answer:
+        """A word that is not among those listed counts as impossible."""
+        answer = Answer(self.message.content or "", truncated=self.is_cut_off)
+        if self.tokens:
+            texts = [own.token for own in self.tokens]
+            listed = self.tokens[answer_position(lambda length: "".join(texts[:length]), texts, options)].top_logprobs
+            found = [[c.logprob for c in listed if c.token.strip() in spellings(w)] for w in answer_words(options)]
+            note_confidence(answer, [float(np.logaddexp.reduce(own)) for own in found], options)
+        return answer
 
     @property
     def is_cut_off(self) -> bool:

@@ -57,7 +57,7 @@ class Endpoint:
             reply = self._complete(media, prompt, sound_in_video, self._inputs.frames)
             if reply.message.content is None and not reply.is_cut_off:
                 raise ClipFailed(f"{self._url} gave no text (finish reason: {reply.finish_reason})")
-            return Answer(reply.message.content or "", truncated=reply.is_cut_off, p_yes=reply.p_yes)
+            return reply.answer(prompt.options)
 
         return list(self._senders.map(ask, prompts))
 

@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 from pkgutil import resolve_name
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, InstanceOf, ValidationError
 
@@ -13,6 +13,7 @@ from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement
 from avconflict.harness.compute.fill import Failure
 from avconflict.harness.compute.replicas import scratch_folder
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import open_clip
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.descriptions import Description, weight_files
@@ -62,25 +63,37 @@ class RunningModel:
 
     def _answer(self, wanted: ClipRequests) -> list[Answer]:
         clip = open_clip(wanted.files, wanted.inputs)
-        answers = self._model.answer(clip, [request.prompt for request in wanted.requests])
+        prompts = [request.prompt for request in wanted.requests]
+        answers = self._model.answer(clip, list(prompts))
         with suppress(ValidationError):
-            if isinstance(answers, list | tuple) and len(answers) == len(wanted.requests):
-                return [answer if isinstance(answer, Answer) else _read(answer) for answer in answers]
-        expected = f"a list of {len(wanted.requests)} strings, or of objects with `text` and a `p_yes` from 0 to 1"
-        raise ClipFailed(f"expected {expected}, but got {answers!r:.200}")
+            if isinstance(answers, list | tuple) and len(answers) == len(prompts):
+                return list(map(_read, answers, prompts))
+        objects = "objects with `text` and a `p_yes` from 0 to 1, or a list of such as `p_options`"
+        raise ClipFailed(f"expected a list of {len(prompts)} strings, or of {objects}, but got {answers!r:.200}")
+
+
+_Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class _Reply(BaseModel, extra="forbid"):
     text: InstanceOf[str]
-    p_yes: float | None = Field(default=None, ge=0, le=1)
+    p_yes: _Probability | None = None
+    p_options: list[_Probability] | None = None
     input_tokens: dict[Literal["audio", "video", "text"], int] = {}
 
 
-def _read(answer: object) -> Answer:
+def _read(answer: object, prompt: Prompt) -> Answer:
+    if isinstance(answer, Answer):
+        return answer
     reply = _Reply.model_validate(answer if isinstance(answer, dict) else {"text": answer})
     # JSON can carry half a surrogate pair, which no file can hold.
     text = reply.text.encode(errors="replace").decode().strip()
-    return Answer(text, input_tokens={str(name): n for name, n in reply.input_tokens.items()}, p_yes=reply.p_yes)
+    read = Answer(text, input_tokens={str(name): n for name, n in reply.input_tokens.items()}, p_yes=reply.p_yes)
+    if chances := reply.p_options:
+        if len(chances) != prompt.options or not any(chances):
+            raise ClipFailed(f"`p_options` must hold {prompt.options} probabilities, not all 0, but is {chances}")
+        read.p_options = [chance / sum(chances) for chance in chances]
+    return read
 
 
 def description_of(model: External, loaded: TextModel, started: float) -> Description:

@@ -19,7 +19,7 @@ MAX_LEAD_IN = 3
 class Readout:
     def __init__(self, family: Family) -> None:
         self._family = family
-        self.yes_ids, self.no_ids = family.answer_ids
+        self.yes_ids, self.no_ids = family.answer_ids()
         if not self.yes_ids or not self.no_ids:
             raise InputError(
                 "the tokenizer begins Yes and No with the same token, so the probes cannot tell them apart"

@@ -26,11 +26,21 @@ def run_job(family, checkpoint, clips, decoder="greedy", question="Rain?", steps
     wanted = tuple(
         ClipRequests(clip, Inputs(**inputs), (Request(str(number), *asked),)) for number, clip in enumerate(clips)
     )
+    return _replies(family, wanted, top)
+
+
+def run_prompts(family, clip, prompts, decoder="greedy", top=0, **inputs):
+    """One reply per prompt."""
+    requests = tuple(Request(str(n), None, Decoder.parse(decoder), prompt) for n, prompt in enumerate(prompts))
+    return _replies(family, (ClipRequests(clip, Inputs(**inputs), requests),), top)
+
+
+def _replies(family, wanted, top):
     outcome = Outcome()
     running = runner.RunningJob(family, Job(wanted, "float32", top), Placement(("cpu",), 1), outcome)
     running.read()
     running.answer()
-    return [outcome.replies[str(number)] for number in range(len(clips))]
+    return [outcome.replies[request.key] for clip in wanted for request in clip.requests]
 
 
 class _ReplicaHere:
