@@ -20,6 +20,9 @@ from .results.items import Item, Slice
 from .results.result import Result
 from .results.task import Case
 
+TEXT_MOVED = (
+    "the prompt has text before the clip, but the model does not state `takes_before`, so it got all text after"
+)
 NO_P_YES = "were stored without p_yes, so there is no AUROC; `avconflict cache --prune --kind answers` renews them"
 Asks = dict[str, dict[Question, Ask]]
 """By the name of the variation. The case's own setup has an empty one."""
@@ -96,6 +99,8 @@ def _result(case: Case, asks: Asks, replies: Mapping[Ask, Reply], remarks: Mappi
     if case.model.checkpoint:
         remarked.update(NO_P_YES for item in items.values() if item.is_yes_no and item.p_yes is None and not item.error)
     notes = runner.notes(case.model, {ask.clip for ask in asks[""].values()})
+    if not case.model.takes_before and any(ask.prompt.before for ask in asks[""].values()):
+        notes.append(TEXT_MOVED)
     notes += [f"{number:,} of {len(items):,} answers {remark}" for remark, number in remarked.items()]
     provenance = runner.provenance(case.model, case.setup) | case.task.wording(case.prompting)
     return scored(case, items, runner, provenance, notes)

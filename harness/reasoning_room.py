@@ -36,7 +36,7 @@ def with_room(
 
     def is_worth_a_trial(asks: Sequence[Ask]) -> bool:
         """A long answer is costly, and a local model is spared it if nothing that it is given invites reasoning."""
-        given = [asks[0].setup.inputs.system_prompt or "", asks[0].prompt.text]
+        given = [asks[0].setup.inputs.system_prompt or "", asks[0].prompt.joined().text]
         return not all(read(ask, replies[ask]).final_answer for ask in asks) or asks[0].model.may_reason(given)
 
     def helps(ask: Ask) -> bool:

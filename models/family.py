@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from avconflict.harness.base.errors import InputError
 from avconflict.harness.data.reading import NO, YES
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.perturbations import Inputs
@@ -20,7 +23,7 @@ from avconflict.harness.model.confidence import answer_words, spellings
 from .adapters import Adapters
 from .attention import IMPLEMENTATION, Blocks, ClipAttention
 from .hooks import only_at
-from .tokens import BOTH_SENSES, Modality, Tokens
+from .tokens import BOTH_SENSES, Modality, Tokens, join
 from .transfer import to_device
 
 
@@ -69,6 +72,21 @@ class Family(ABC):
         self, sense: str, decoded: Any, modalities: Collection[Modality], change: Callable[[Tensor], Tensor]
     ) -> Any | None:
         """What that sense read, with those modalities' pixels or spectrograms changed. None if it has neither."""
+
+    def opening_ids(self, before: str, inputs: Inputs, given: frozenset[Modality]) -> list[int]:
+        """The prompt as far as the media, with `before` just ahead of them. Their tags may follow, unexpanded."""
+        raise InputError(f"{type(self).__name__} has no `opening_ids`, so it cannot take text before the clip")
+
+    def prefaced(self, prefix: Tokens, before: str, inputs: Inputs) -> Tokens:
+        """With text put ahead of the media, whose tokens stay as they are but for their positions."""
+        old, new = (self.opening_ids(text, inputs, prefix.senses) for text in ("", before))
+        # Tokens may merge with the text on either side, so all that differs is replaced.
+        tail = _shared(old[::-1], new[::-1])
+        start, old_end, end = _shared(old[: len(old) - tail], new[: len(new) - tail]), len(old) - tail, len(new) - tail
+        text, rest = self.text(new[start:end], range(start, end)), prefix[old_end:]
+        text.positions = text.positions + prefix.positions[..., :1]
+        rest.positions = rest.positions + (end - old_end)
+        return replace(join([prefix[:start], text, rest]), before=range(start, end))
 
     def use(self, variant: Path | None) -> None:
         """Switches to a variant, or with None to the base model."""
@@ -152,3 +170,8 @@ class Family(ABC):
             yield
         finally:
             config._attn_implementation = stock
+
+
+def _shared(first: list[int], second: list[int]) -> int:
+    """How many ids both start with."""
+    return sum(takewhile(bool, map(eq, first, second)))

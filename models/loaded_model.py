@@ -60,16 +60,17 @@ class LoadedModel:
             {name: self._encoded(name, sense) for name, sense in view.senses.items()}, view.inputs
         )
 
-    def noised(self, view: View, question: str, modalities: frozenset[Modality], seed: int) -> Tokens:
+    def noised(self, view: View, question: str, modalities: frozenset[Modality], seed: int, before: str = "") -> Tokens:
         """The noise depends on the clip's content, the question, the branch and the seed, and on nothing else."""
         content = digest([track and track.fingerprint for track in (view.clip.info.video, view.clip.info.audio)])
-        drawn_for = digest(content, question, sorted(modalities), seed)
+        drawn_for = digest(content, before + question, sorted(modalities), seed)
         noise = partial(add_noise, random=torch.Generator().manual_seed(int(drawn_for[:15], 16)))
         features = {}
         for name, sense in view.senses.items():
             distorted = self.family.distorted(name, self._decoded(name, sense), modalities, noise)
             features[name] = self._encoded(name, sense) if distorted is None else sense.encode(distorted)
-        return self.family.prefix(features, view.inputs)
+        prefix = self.family.prefix(features, view.inputs)
+        return self.family.prefaced(prefix, before, view.inputs) if before else prefix
 
     def question_ids(self, prefix: Tokens, questions: Iterable[str], inputs: Inputs) -> list[list[int]]:
         asked = [self.family.question_ids(question, inputs, given=prefix.senses) for question in questions]

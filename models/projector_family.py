@@ -96,23 +96,26 @@ class ProjectorFamily(Family):
         """`history` holds the conversation's earlier questions and answers."""
         return self._prompt_ids((*chain.from_iterable(history), question), inputs.system_prompt, bool(given))[1]
 
+    def opening_ids(self, before: str, inputs: Inputs, given: frozenset[Modality]) -> list[int]:
+        return self._prompt_ids(("",), inputs.system_prompt, True, before)[0]
+
     def _tokenize_prompt(
-        self, turns: tuple[str, ...], system_prompt: str | None, has_media: bool
+        self, turns: tuple[str, ...], system_prompt: str | None, has_media: bool, before: str = ""
     ) -> tuple[list[int], list[int]]:
-        """The ids on either side of the media, which opens the first turn."""
+        """The ids on either side of the media, which follows `before` in the first turn."""
         system = self.system_prompt if system_prompt is None else system_prompt
         messages = [] if system is None else [{"role": "system", "content": system}]
-        for role, turn in zip(cycle(["user", "assistant"]), [f"{MEDIA_TAG}\n{turns[0]}", *turns[1:]]):
+        for role, turn in zip(cycle(["user", "assistant"]), [f"{before}{MEDIA_TAG}\n{turns[0]}", *turns[1:]]):
             messages.append({"role": role, "content": turn})
         prompt = str(self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True))
-        # The user's own text may hold the tag too: ours is the first after the system prompt.
+        # The user's own text may hold the tag too: ours is the first after the system prompt and `before`.
         pieces = prompt.split(MEDIA_TAG)
-        ours = (system or "").count(MEDIA_TAG) + 1
-        before, after = MEDIA_TAG.join(pieces[:ours]), MEDIA_TAG.join(pieces[ours:])
+        ours = (system or "").count(MEDIA_TAG) + before.count(MEDIA_TAG) + 1
+        opening, after = MEDIA_TAG.join(pieces[:ours]), MEDIA_TAG.join(pieces[ours:])
         encode = partial(self.tokenizer.encode, add_special_tokens=False)
         if has_media:
-            return encode(before), encode(after)
-        whole = encode(before + after)
+            return encode(opening), encode(after)
+        whole = encode(opening + after)
         return whole[:1], whole[1:]
 
 

@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -20,7 +21,7 @@ from avconflict.harness.compute.replicas import is_replica
 from avconflict.harness.data.prompting import YES_NO_TOKENS
 from avconflict.harness.media.helpers import decoding_for
 from avconflict.harness.media.perturbations import Inputs
-from avconflict.harness.model.checkpoints import BaseWeights, Checkpoint
+from avconflict.harness.model.checkpoints import BaseWeights
 from avconflict.harness.model.interventions import read_intervention
 from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request, Work
 
@@ -87,6 +88,7 @@ def describe(error: Exception) -> Failure:
     return Failure(str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
 
 
+_Key = TypeVar("_Key")
 _Asked = tuple[View, list[Request]]
 _Prompted = tuple[Tokens, list[Query], list[Request]]
 
@@ -122,30 +124,45 @@ class RunningJob:
         return list(zip(views, requests.values(), strict=True))
 
     def _prompt(self, asked: Sequence[_Asked]) -> Iterator[_Prompted]:
-        """Neighbours that are the same to the model, as muted twins are, share one prefix and so their passes."""
+        """One prefix for each text before the clip, made when its turn comes.
+
+        Neighbours that are the same to the model, as muted twins are, share one prefix and so their passes.
+        """
         latest: dict[object, Tokens] = {}
-        for view, requests in asked:
-            try:
-                key = (view.inputs, *(sense.key for sense in view.senses.values()))
-                if key not in latest or len(requests) > SHARED_UP_TO:
-                    latest = {key: self._model.encode(view)}
-                prefix, noised = latest[key], cache(partial(self._model.noised, view))
-                ids = self._model.question_ids(prefix, [request.prompt.text for request in requests], view.inputs)
-                queries = list(map(partial(self._query, prefix, view.inputs, noised), requests, ids))
-            except Exception as error:
-                self._fail(requests, error)
-            else:
-                yield prefix, queries, requests
+        for view, all_requests in asked:
+            bare = cache(partial(self._model.encode, view))
+            laid_out = all_requests if view.senses else [replace(r, prompt=r.prompt.joined()) for r in all_requests]
+            for before, requests in _by(lambda request: request.prompt.before, laid_out).items():
+                try:
+                    key = (view.inputs, before, *(sense.key for sense in view.senses.values()))
+                    if key not in latest or len(requests) > SHARED_UP_TO:
+                        latest = {key: self._family.prefaced(bare(), before, view.inputs) if before else bare()}
+                    prefix, noised = latest[key], cache(partial(self._model.noised, view))
+                    ids = self._model.question_ids(prefix, [request.prompt.text for request in requests], view.inputs)
+                    queries = list(map(partial(self._query, bare, prefix, view.inputs, noised), requests, ids))
+                except Exception as error:
+                    self._fail(requests, error)
+                else:
+                    yield prefix, queries, requests
 
     def _query(
-        self, prefix: Tokens, inputs: Inputs, noised: Callable[..., Tokens], request: Request, ids: list[int]
+        self,
+        bare: Callable[[], Tokens],
+        prefix: Tokens,
+        inputs: Inputs,
+        noised: Callable[..., Tokens],
+        request: Request,
+        ids: list[int],
     ) -> Query:
         def reworded(template: str) -> list[int]:
-            return self._family.question_ids(template.format(text), inputs, given=prefix.senses)
+            return self._family.question_ids(template.format(prompt.joined().text), inputs, given=prefix.senses)
 
-        text, limit, options = request.prompt.text, request.prompt.max_new_tokens, request.prompt.options
-        guesses = self._family.yes_and_no if 1 < limit <= YES_NO_TOKENS and not options else ()
-        return Query(ids, limit, request.decoder, reworded, partial(noised, text), guesses, options)
+        prompt, limit = request.prompt, request.prompt.max_new_tokens
+        guesses = self._family.yes_and_no if 1 < limit <= YES_NO_TOKENS and not prompt.options else ()
+        noise = partial(noised, prompt.text, before=prompt.before)
+        return Query(
+            ids, limit, request.decoder, reworded, noise, guesses, prompt.options, bare if prompt.before else None
+        )
 
     def _generate(self, batch: Sequence[_Prompted]) -> None:
         """Halves a batch that fails, for lack of memory or otherwise, until the question to blame stands alone."""
@@ -168,7 +185,7 @@ class RunningJob:
         self._outcome.replies |= {request.key: describe(error) for request in requests}
 
 
-def _by(key: Callable[[Part], Checkpoint | None], parts: Sequence[Part]) -> dict[Checkpoint | None, list[Part]]:
+def _by(key: Callable[[Part], _Key], parts: Sequence[Part]) -> dict[_Key, list[Part]]:
     groups = defaultdict(list)
     for part in parts:
         groups[key(part)].append(part)

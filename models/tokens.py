@@ -28,6 +28,8 @@ class Tokens:
     """[length] of Modality. On the CPU."""
     extras: dict[str, Tensor] = field(default_factory=dict)
     """Further per-token inputs of the language model, each [length, ...]."""
+    before: range = range(0)
+    """The rows of a prefix that hold the part of the question that comes before the clip."""
 
     def __len__(self) -> int:
         return len(self.embeds)
@@ -39,7 +41,8 @@ class Tokens:
     def without(self, modalities: Sequence[Modality]) -> "Tokens":
         """Those tokens left out. Positions close up, unless they have axes for time and place."""
         kept = self[~torch.isin(self.modality, torch.tensor(modalities))]
-        return replace(kept, positions=torch.arange(len(kept))) if self.positions.ndim == 1 else kept
+        positions = torch.arange(len(kept)) if self.positions.ndim == 1 else kept.positions
+        return replace(kept, positions=positions, before=self.before)
 
     @cached_property
     def senses(self) -> frozenset[Modality]:

@@ -31,6 +31,7 @@ from .tokens import BOTH_SENSES, Modality, Tokens
 
 SUPPORTED_LAYERS = {"full_attention", "sliding_attention"}
 MEDIA_INPUTS = {PIXELS: Modality.VIDEO, "input_features": Modality.AUDIO}
+TEXT_MARK = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
 class _StackReached(Exception):
@@ -135,6 +136,15 @@ class TransformersFamily(Family):
         given &= self.takes
         whole = self._prompt_ids(self.prompt(question, self._system(inputs), given))
         return whole[len(self._prompt_ids(self._opening(inputs, given))) if given else 1 :]
+
+    def opening_ids(self, before: str, inputs: Inputs, given: frozenset[Modality]) -> list[int]:
+        """The user's turn without media shows where its content starts, and how the template writes a text."""
+        system, opening = self._system(inputs), self._opening(inputs, given)
+        head, _, tail = self.prompt(TEXT_MARK, system, frozenset()).rpartition(TEXT_MARK)
+        if not opening.startswith(head):
+            raise InputError("the model's chat template has no place for text before the clip")
+        written = self.prompt(before, system, frozenset()).removesuffix(tail) if before else head
+        return self._prompt_ids(written + opening[len(head) :])
 
     def distorted(
         self, sense: str, decoded: Any, modalities: Collection[Modality], change: Callable[[Tensor], Tensor]

@@ -11,13 +11,14 @@ import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
-from support.running import run_job, suite_here
+from support.running import run_job, run_prompts, suite_here
 from support.suite import DEMO_VIDEOS
 from support.tiny_gemma import write_deaf_gemma4, write_gemma4, write_gemma4_unified
 from support.tiny_omni import makers_name, write_qwen3_omni, write_qwen25_omni
 from support.tiny_video_llava import published_name, write_video_llava
 
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.perturbations import Inputs
@@ -110,17 +111,18 @@ def stock_sound(path):
     return np.concatenate([piece.to_ndarray()[0] for piece in pieces]).astype(np.float32) / 32768
 
 
-def stock_inputs(name, folder, path, question, system=None, sound_path=None):
+def stock_inputs(name, folder, path, question, system=None, sound_path=None, before=""):
     """The processor opens the file and picks the frames. Its own sound loaders need FFmpeg's libraries."""
     processor = transformers.AutoProcessor.from_pretrained(folder)
     frames, metadata = transformers.video_utils.load_video(str(path), backend="pyav")
     sound = stock_sound(sound_path or path)
     if name == "llava":
-        text = f"{system + ' ' if system else ''}USER: <video>\n{question} ASSISTANT:"
+        text = f"{system + ' ' if system else ''}USER: {before}<video>\n{question} ASSISTANT:"
         return processor(text=text, videos=frames[np.linspace(0, len(frames) - 1, 8, dtype=int)], return_tensors="pt")
 
     separate_sound = [{"type": "audio"}] if name in ("gemma", "gemma-unified") else []
     messages = [{"role": "user", "content": [{"type": "video"}, *separate_sound, {"type": "text", "text": question}]}]
+    messages[0]["content"][:0] = [{"type": "text", "text": before}] * bool(before)
     if system := system or (name == "qwen2.5" and QWEN_SYSTEM):
         messages.insert(0, {"role": "system", "content": [{"type": "text", "text": system}]})
     text = processor.apply_chat_template(messages, add_generation_prompt=True)
@@ -211,6 +213,22 @@ def test_twins_are_decoded_and_seen_once_and_equal_the_stock_model(name, folders
     model = stock_model(name, folder)
     for (ours, _), sound in (own, uneven_clip), (swapped, CLIP):
         assert_close(ours, stock_logits(model, stock_inputs(name, folder, uneven_clip, QUESTIONS[0], None, sound)))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_text_before_the_clip_equals_the_stock_model_and_the_towers_run_once(name, folders, families, uneven_clip):
+    folder, family, encoded = folders(name), families(name), []
+    layouts = [("\nIs the dog visible?\nSay A or B.\n", ""), ("Watch ", "Rain?"), ("", "Rain?"), ("Watch ", "A dog?")]
+    prompts = [Prompt(text, STEPS, before) for before, text in layouts]
+    with family.model.register_forward_pre_hook(lambda *_: encoded.append(1)):
+        answers = run_prompts(family, ClipFiles.of(uneven_clip), prompts, top=10_000)
+    assert len(encoded) == 1
+    model = stock_model(name, folder)
+    for answer, (before, text) in zip(answers, layouts, strict=True):
+        inputs = stock_inputs(name, folder, uneven_clip, text, before=before)
+        assert sum(answer.input_tokens.values()) == inputs["input_ids"].shape[1]
+        ours = torch.tensor([[logit for _, logit in sorted(step)] for step in answer.top])
+        assert_close(ours, stock_logits(model, inputs)[: len(ours)])
 
 
 @pytest.mark.parametrize("name", ["qwen2.5", "gemma", "llava"])

@@ -1,6 +1,6 @@
 """How a question is worded, and how long its answer may be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..base.options import Options
 
@@ -17,6 +17,10 @@ class Prompt:
     """Text that comes before the clip. `text` comes after it, and may then be empty."""
     options: int = 0
     """How many lettered options it offers, so that the probability of each is given."""
+
+    def joined(self) -> "Prompt":
+        """With all its text after the clip."""
+        return replace(self, text="\n".join(filter(None, [self.before, self.text])), before="")
 
     def stated(self) -> dict[str, object]:
         """For keys and workers, which see a later setting only where it is set."""

@@ -32,6 +32,8 @@ class Description:
     """When the model began to read its files."""
     optional: tuple[str, ...] = ()
     """Which of "video" and "audio" it can be asked without."""
+    takes_before: bool = False
+    """Whether it puts `Prompt.before` ahead of the clip. If not, it gets all the text after the clip."""
 
     @property
     def files(self) -> list[Path]:
@@ -46,6 +48,7 @@ class Description:
             "revision": serving.revision,
             "weights": self.weights and digest([(name, digests[path]) for name, path in self.weights])[:16],
             "code": self.code and digest([digests[path] for path in self.code])[:16],
+            "takes_before": self.takes_before and kind != ENDPOINT,
             # A worker may find a GPU that our own torch cannot use.
             "device": device if kind != ENDPOINT and (serving.devices or device == "cuda") else None,
         }

@@ -42,6 +42,10 @@ class ModelInMemory(Model):
     def can_lack_senses(self) -> bool:
         return not self._description or bool(self._description.can_lack_senses)
 
+    @property
+    def takes_before(self) -> bool:
+        return not self._description or self._description.takes_before
+
     def refuse(self, setup: Setup) -> None:
         super().refuse(setup)
         if self._description and (setup.inputs.frames or setup.inputs.system_prompt != Inputs.system_prompt):

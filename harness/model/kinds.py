@@ -83,6 +83,10 @@ class Model:
         return True
 
     @property
+    def takes_before(self) -> bool:
+        return True
+
+    @property
     def loads(self) -> Hashable:
         """Models with the same are answered together, by one copy in memory."""
         return self

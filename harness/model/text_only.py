@@ -38,6 +38,10 @@ class TextOnlyModel(Model):
     def can_lack_senses(self) -> bool:
         return self._description.can_lack_senses
 
+    @property
+    def takes_before(self) -> bool:
+        return self._description.takes_before
+
     def refuse(self, setup: Setup) -> None:
         super().refuse(setup)
         kind = self.external.kind

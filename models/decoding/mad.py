@@ -20,7 +20,8 @@ def choose(step: Step) -> Choice:
     question = "mad", prefix, tuple(step.query.ids)
     if not step.answer.tokens:
         assert step.query.reworded is not None
-        branches.append(Pass(prefix, tuple(step.query.reworded(MODALITY_QUESTION))))
+        bare = step.query.bare() if step.query.bare else prefix
+        branches.append(Pass(bare, tuple(step.query.reworded(MODALITY_QUESTION))))
 
     def combine(video: Tensor, audio: Tensor, text: Tensor, asked: Tensor | None = None) -> Tensor:
         if asked is not None:

@@ -22,9 +22,10 @@ class Pass:
     ids: tuple[int, ...]
 
     def span(self, modality: Modality) -> Tensor:
-        """Over all positions. Text means what follows the media: the system prompt belongs to no modality."""
+        """Over all positions. Text is the question, on either side of the media, and not the system prompt."""
         is_text = modality == Modality.TEXT
         in_prefix = (self.prefix.modality == modality) & (not is_text)
+        in_prefix[self.prefix.before.start : self.prefix.before.stop] = is_text
         return torch.cat([in_prefix, torch.full((len(self.ids),), is_text)])
 
 

@@ -22,13 +22,15 @@ class Query:
     max_new_tokens: int
     decoder: Decoder = PLAIN
     reworded: Callable[[str], list[int]] | None = None
-    """The ids of a template, with the question in place of `{}`."""
+    """The ids of a template, with the whole question in place of `{}`. They follow `bare`, if it is given."""
     noised: Callable[[frozenset[Modality], int], Tokens] | None = None
     """The prefix with noise on these senses, drawn for this question and a seed. Equal calls give the same object."""
     guesses: Sequence[int] = ()
     """Likely first tokens. Running them along with the question spares most short answers a step."""
     options: int = 0
     """How many letters to give the probabilities of. With none, that of Yes is given."""
+    bare: Callable[[], Tokens] | None = None
+    """The prefix without the text before the clip, if it has some."""
 
 
 @dataclass

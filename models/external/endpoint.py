@@ -31,11 +31,12 @@ TRIAL_PROMPT = Prompt("Is there a sound?", 1)
 TRIAL_FRAMES = range(2, 10)
 
 Media = list[dict[str, Any]]
-"""The parts of a message that come before its text."""
+"""The parts of a message that hold the clip."""
 
 
 class Endpoint:
     optional = ("video", "audio")
+    takes_before = True
 
     def __init__(self, model: External, inputs: Inputs) -> None:
         self._chat = Chat(model, KEY_VARIABLE)
@@ -134,7 +135,8 @@ class Endpoint:
         return tokens
 
     def _complete(self, media: Media, prompt: Prompt, sound: bool, frames: int | None) -> Completion:
-        content = [*media, {"type": "text", "text": prompt.text}]
+        prompt = prompt if media else prompt.joined()
+        content = [*_text(prompt.before), *media, *_text(prompt.text)]
         messages: list[Any] = [{"role": "user", "content": content}]
         if self._inputs.system_prompt is not None:
             messages.insert(0, {"role": "system", "content": self._inputs.system_prompt})
@@ -146,6 +148,10 @@ class Endpoint:
 
 def _trial_clip() -> Clip:
     return Clip(min((DEMO_FILE.parent / "videos").iterdir()))
+
+
+def _text(text: str) -> list[dict[str, Any]]:
+    return [{"type": "text", "text": text}] if text else []
 
 
 def _video(path: Path) -> Media:

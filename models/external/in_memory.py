@@ -36,6 +36,7 @@ class _Guarded:
 
     def __init__(self, model: Any) -> None:
         self._model, self.hears, self.optional = model, getattr(model, "hears", True), getattr(model, "optional", ())
+        self.takes_before = getattr(model, "takes_before", False)
 
     def answer(self, clip: Clip, prompts: list[Prompt]) -> Any:
         try:

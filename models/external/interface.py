@@ -10,7 +10,8 @@ from avconflict.harness.model.jobs import Answer
 
 class TextModel(Protocol):
     """It may also have `hears` (True if absent), `weights`: the files and folders that its answers depend on,
-    and `optional`: which of "video" and "audio" it can be asked without."""
+    `optional`: which of "video" and "audio" it can be asked without, and `takes_before` if it reads `prompt.before`.
+    """
 
     def answer(self, clip: Clip, prompts: list[Prompt]) -> Sequence[str | Answer]:
         """One answer per prompt, in order. An exception fails this clip alone."""

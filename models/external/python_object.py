@@ -40,6 +40,7 @@ class PythonObject:
         self.hears = getattr(self._model, "hears", True)
         self.weights = getattr(self._model, "weights", [])
         self.optional = getattr(self._model, "optional", ())
+        self.takes_before = getattr(self._model, "takes_before", False)
         own = {target.partition(":")[0], type(self._model).__module__}
         own |= {name for name in set(sys.modules) - imported_before if _is_found_in(model.folder, name)}
         self.code = [path for name in sorted(own) if (path := _source(name))]

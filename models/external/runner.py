@@ -64,7 +64,7 @@ class RunningModel:
     def _answer(self, wanted: ClipRequests) -> list[Answer]:
         clip = open_clip(wanted.files, wanted.inputs)
         prompts = [request.prompt for request in wanted.requests]
-        answers = self._model.answer(clip, list(prompts))
+        answers = self._model.answer(clip, [p if self.description.takes_before else p.joined() for p in prompts])
         with suppress(ValidationError):
             if isinstance(answers, list | tuple) and len(answers) == len(prompts):
                 return list(map(_read, answers, prompts))
@@ -107,8 +107,10 @@ def description_of(model: External, loaded: TextModel, started: float) -> Descri
     optional = getattr(loaded, "optional", ())
     if not isinstance(optional, list | tuple) or not all(sense in ("video", "audio") for sense in optional):
         raise InputError(f'{model.name}: `optional` must be a list of "video" and "audio", not {optional!r:.100}')
+    if not isinstance(takes_before := getattr(loaded, "takes_before", False), bool):
+        raise InputError(f"{model.name}: `takes_before` must be true or false, not {takes_before!r:.100}")
     files, code = weight_files(model, weights), getattr(loaded, "code", [])
-    return Description(model, hears, files, code, started, tuple(optional))
+    return Description(model, hears, files, code, started, tuple(optional), takes_before)
 
 
 def visible_devices(placement: Placement, users: str | None) -> str:

@@ -31,6 +31,7 @@ class Worker:
         self._greeting = self._start()
         self.hears, self.weights = self._greeting["hears"], self._greeting.get("weights", [])
         self.optional = self._greeting.get("optional", [])
+        self.takes_before = self._greeting.get("takes_before", False)
         self.code = list(_files_in_command(model))
 
     def answer(self, clip: Clip, prompts: list[Prompt]) -> list[str]:

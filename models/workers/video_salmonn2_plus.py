@@ -20,7 +20,7 @@ def check_request(request: dict[str, Any]) -> None:
     if request["system_prompt"] is not None:
         raise ValueError("video-SALMONN 2+ takes no system prompt: its makers' code fixes one")
     for marker in MEDIA_MARKERS:
-        if any(marker in question["text"] for question in request["questions"]):
+        if any(marker in question.get("before", "") + question["text"] for question in request["questions"]):
             raise ValueError(f"a question holds {marker}, which video-SALMONN 2+ would replace with media")
 
 
@@ -94,7 +94,8 @@ class VideoSalmonn2Plus:
     def ask(self, dataset: Any, question: dict[str, Any]) -> str:
         import torch
 
-        turns = [{"from": "human", "value": "<video>\n" + question["text"]}, {"from": "gpt", "value": ""}]
+        asked = question.get("before", "") + "<video>\n" + question["text"]
+        turns = [{"from": "human", "value": asked}, {"from": "gpt", "value": ""}]
         item = dataset._get_item({"video": "", "use_audio": True, "conversations": turns})
         inputs = {name: value.cuda() for name, value in item.items() if isinstance(value, torch.Tensor)}
         (tokens,) = self.model.generate(**inputs, max_new_tokens=question["max_new_tokens"])
@@ -123,7 +124,7 @@ def main() -> None:
     if missing := [str(path) for path in (code / "qwenvl", checkpoint / "config.json") if not path.exists()]:
         parser.error("not found: " + ", ".join(missing))
     weights = [Path(__file__).resolve(), checkpoint, *sorted(code.glob("qwenvl/**/*.py"))]
-    send(protocol=1, hears=True, weights=[str(path) for path in weights])
+    send(protocol=1, hears=True, takes_before=True, weights=[str(path) for path in weights])
     serve(VideoSalmonn2Plus(code, checkpoint))
 
 

@@ -46,10 +46,11 @@ class StandIn:
         time.sleep(self.seconds)
         with self.lock:
             self.at_once -= 1
-        *media, text = body["messages"][-1]["content"]
+        content = body["messages"][-1]["content"]
+        media = [part for part in content if part["type"] != "text"]
         if self.key and headers["Authorization"] != f"Bearer {self.key}":
             return 401, {"error": "Unauthorized"}
-        if text["text"] == "echo":
+        if content[-1].get("text") == "echo":
             return 400, {"error": {"message": f"bad request with {headers['Authorization']}"}}
         wants_sound = body.get("mm_processor_kwargs", {}).get(self.flag)
         urls = {part["type"]: part[part["type"]]["url"] for part in media}
