@@ -54,6 +54,29 @@ def qa(folder: Path, clips: int) -> Contest:
     return _answer_both_ways(folder, "qa", rows, MINI)
 
 
+def senses(folder: Path, clips: int) -> Contest:
+    """Against our own conflict suite, run once as it is and once under each perturbation."""
+    from avconflict.harness.tasks.senses.metrics import PERTURBATIONS
+
+    def run(name: str, store: str, *options: str) -> tuple[Measured, list[dict]]:
+        chosen = f"--av-model={MINI}", f"--av-limit={clips}", f"--av-cache={store}", "--av-update", "--av-exact"
+        measured = suite(folder, name, *chosen, *options)
+        return measured, list(read(folder / "results.json")["runs"][0]["items"].values())
+
+    ours, items = run("senses", "audit")
+    together = [
+        [item["reading"] or "" for item in items],
+        *([i["under"][name] for i in items] for name in PERTURBATIONS),
+    ]
+    runs = [
+        run("conflict", "plain"),
+        *(run("conflict", name, f"--av-perturb={own}") for name, own in PERTURBATIONS.items()),
+    ]
+    apart = Measured(sum(own.seconds for own, _ in runs), max(own.peak_bytes for own, _ in runs), "")
+    readings = [[item["reading"] or "" for item in own] for _, own in runs]
+    return Contest(f"{len(items):,} questions on {clips} clips, 11 ways", ours, apart, together, readings)
+
+
 def videollama2(folder: Path, clips: int) -> Contest:
     return _answer_both_ways(folder, "conflict", _seeded(folder, clips), "./model", loop="authors")
 

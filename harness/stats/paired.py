@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .resampling import SEED, Floats, chance_flips, interval, resample, sign_flip_tails
+from .resampling import SEED, Floats, chance_flips, interval, resample_each, sign_flip_tails
 
 POWER = 0.8
 ORDERS = 4
@@ -59,8 +59,8 @@ class Paired:
         if not self.moves.any():
             low, high = _unmoved_interval()
             return (low / self.n, high / self.n) if self.n else (0.0, 0.0)
-        totals = resample(np.stack([self._by_clip(self.moves * self._weights), self._by_clip(self._weights)], axis=1))
-        return interval(self.change, (totals[:, 0] + chance_flips()) / totals[:, 1] + self._offset)
+        moved, weight = resample_each(self._by_clip(self.moves * self._weights), self._by_clip(self._weights))
+        return interval(self.change, (moved + chance_flips()) / weight + self._offset)
 
     def lost(self, better: int) -> Floats:
         """Each clip's net loss in answers. A score counts by the share of it that went, whatever its scale."""

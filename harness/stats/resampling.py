@@ -37,6 +37,22 @@ def resample(per_clip: Floats) -> Floats:
     return totals.T.reshape(RESAMPLES, *per_clip.shape[1:])
 
 
+def resample_each(*columns: Floats) -> list[Floats]:
+    """As `resample`, and quicker for the gate's many ratios: few clips move, and cells share their denominators."""
+    if len(columns[0]) > _BLOCKS_KEPT * _CLIPS_PER_BLOCK:
+        return list(resample(np.stack(columns, axis=1)).T)
+    return [_resample_one(column.tobytes()) for column in columns]
+
+
+@lru_cache(maxsize=128)
+def _resample_one(content: bytes) -> Floats:
+    column, totals = np.frombuffer(content), np.zeros(RESAMPLES)
+    for block, clips in enumerate(np.split(column, range(_CLIPS_PER_BLOCK, len(column), _CLIPS_PER_BLOCK))):
+        counted = clips.nonzero()[0]
+        totals += np.einsum("c,cr", clips[counted], _weights(block)[counted])
+    return totals
+
+
 @lru_cache(maxsize=64)
 def half_clips(draw: int) -> Floats:
     """[2, RESAMPLES] weights for half a clip of hits and half a clip of misses: Jeffreys's prior."""
