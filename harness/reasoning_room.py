@@ -43,10 +43,15 @@ def with_room(
         reply = longer.get(ask, replies[ask])
         return _reasons(reply) or (is_answer(ask, reply) and ask in unfinished)
 
-    unfinished = {ask for ask, reply in replies.items() if not is_answer(ask, reply)}
+    suspect = {
+        ask: reply
+        for ask, reply in replies.items()
+        if isinstance(reply, Answer) and (reply.truncated or not ask.model.flags_truncation)
+    }
+    unfinished = {ask for ask, reply in suspect.items() if not is_answer(ask, reply)}
     cut = defaultdict(list)
-    for ask in sorted(replies, key=lambda ask: ask not in unfinished):
-        if _may_be_cut(ask, replies[ask], ask in unfinished):
+    for ask in sorted(suspect, key=lambda ask: ask not in unfinished):
+        if ask in unfinished or _may_be_cut(ask, suspect[ask]):
             cut[ask.model, ask.setup, ask.prompt.max_new_tokens].append(ask)
     unsure = [asks for asks in cut.values() if not any(_reasons(replies[ask]) for ask in asks)]
     trials = [ask for asks in unsure if is_worth_a_trial(asks) for ask in asks[:TRIALS]]
@@ -65,10 +70,6 @@ def _reasons(reply: Reply) -> bool:
     return isinstance(reply, Answer) and shows_reasoning(reply.text)
 
 
-def _may_be_cut(ask: Ask, reply: Reply, is_unfinished: bool) -> bool:
-    if isinstance(reply, Failure):
-        return False
-    if reply.truncated or ask.model.flags_truncation:
-        return reply.truncated
+def _may_be_cut(ask: Ask, reply: Answer) -> bool:
     # Workers and Python models return bare text. A token is at least a character, and a bare Yes or No is whole.
-    return is_unfinished or (len(reply.text) >= ask.prompt.max_new_tokens and not is_exact(reply.text))
+    return reply.truncated or (len(reply.text) >= ask.prompt.max_new_tokens and not is_exact(reply.text))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +15,12 @@ from ...stats.resampling import Floats
 READINGS = (YES, NO, None)
 CELLS = (2, len(READINGS), 2)
 """Ground truth (Yes, No), reading (Yes, No, unparsed), form (loose, exact)."""
+_PLACES = {cell: place for place, cell in enumerate(product((False, True), READINGS, (False, True)))}
 
 
 def cells_of(part: Slice) -> NDArray[np.intp]:
     """Each item's place among the flattened CELLS."""
-    places = [(item.label == NO, READINGS.index(item.reading), item.is_exact) for item in part.items]
-    return np.ravel_multi_index(tuple(np.array(places, np.intp).T), CELLS)
+    return np.array([_PLACES[item.label == NO, item.reading, item.is_exact] for item in part.items], np.intp)
 
 
 def tally(part: Slice, groups: Sequence[int] | None = None) -> Floats:
