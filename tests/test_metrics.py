@@ -8,7 +8,7 @@ from scipy import stats
 from support.made_up import item
 
 from avconflict.harness.results.items import Slice
-from avconflict.harness.stats.resampling import holm, resample, sign_flip_tails
+from avconflict.harness.stats.resampling import holm, resample, resample_each, sign_flip_tails
 from avconflict.harness.tasks.yes_no.metrics import METRICS, score_change
 
 
@@ -137,3 +137,9 @@ def test_tens_of_thousands_of_clips_resample_with_the_variance_of_their_sum():
     totals = resample(per_clip)
     assert totals.mean(0) == pytest.approx(per_clip.sum(0), rel=1e-3)
     assert np.cov(totals.T) == pytest.approx(per_clip.T @ per_clip, rel=0.1)
+
+
+@pytest.mark.parametrize("clips", [1, 256, 700, 5000])
+def test_columns_resampled_one_by_one_get_the_same_weights(clips):
+    columns = np.random.default_rng(0).choice([0, 0, 0, 1, -2.5], (2, clips))
+    assert np.allclose(resample_each(*columns), resample(columns.T).T)
