@@ -132,7 +132,7 @@ class RunningJob:
         for view, all_requests in asked:
             bare = cache(partial(self._model.encode, view))
             laid_out = all_requests if view.senses else [replace(r, prompt=r.prompt.joined()) for r in all_requests]
-            for before, requests in _by(lambda request: request.prompt.before, laid_out).items():
+            for (before, _), requests in _by(partial(_sharing, view), laid_out).items():
                 try:
                     key = (view.inputs, before, *(sense.key for sense in view.senses.values()))
                     if key not in latest or len(requests) > SHARED_UP_TO:
@@ -190,6 +190,11 @@ def _by(key: Callable[[Part], _Key], parts: Sequence[Part]) -> dict[_Key, list[P
     for part in parts:
         groups[key(part)].append(part)
     return groups
+
+
+def _sharing(view: View, request: Request) -> tuple[str, str | None]:
+    """Questions with the same go into one batch. One that gets noise of its own counts as a clip of its own."""
+    return request.prompt.before, request.prompt.text if view.senses and request.decoder.adds_noise else None
 
 
 def _halves(batch: Sequence[_Prompted]) -> list[Sequence[_Prompted]]:

@@ -117,6 +117,20 @@ def test_each_text_has_one_prefix_and_few_are_held_at_once(family, monkeypatch):
     assert all(answer.tokens for answer in answers) and len(counts) == 12 and max(counts) <= 3
 
 
+def test_few_noised_prefixes_are_held_at_once(family, monkeypatch):
+    alive, counts, noised = weakref.WeakSet(), [], LoadedModel.noised
+
+    def counted(*arguments, **named):
+        alive.add(prefix := noised(*arguments, **named))
+        counts.append(len(alive))
+        return prefix
+
+    monkeypatch.setattr(LoadedModel, "noised", counted)
+    monkeypatch.setitem(packing.TOKENS_IN_FLIGHT, "cpu", 1)
+    run_prompts(family, CLIP, [Prompt(f"{n}?", 1, "Watch.") for n in range(5)], "vcd:beta=0")
+    assert counts == [1] * 5
+
+
 def ask(spec, folder, clip=CLIP):
     running = RunningModel(parse_external(spec, folder, Serving()), Inputs(), Placement(("cpu",), 1))
     requests = tuple(Request(str(n), None, PLAIN, prompt) for n, prompt in enumerate(PROMPTS[:2]))

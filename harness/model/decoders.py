@@ -21,6 +21,8 @@ class Decoder(Named):
     """It reads `step.passes.attention`, which must be known before the first pass."""
     is_tallied: ClassVar[bool] = True
     """Its answers count their steps, gated steps and passes."""
+    adds_noise: ClassVar[bool] = False
+    """It uses `query.noised`, so that each question holds prefixes of its own."""
     chooser: ClassVar[str]
 
     def choose(self, step: Any) -> Any:
@@ -40,6 +42,7 @@ class Greedy(Decoder):
 
 class Vcd(Decoder):
     chooser = "decoding.vcd:choose"
+    adds_noise = True
     alpha: Strength = 1.0
     beta: Share = 0.1
     seed: Seed = 0.0
@@ -68,6 +71,7 @@ class _TwoSenses(Decoder):
 
 class VcdStar(_TwoSenses):
     chooser = "decoding.vcd:choose_star"
+    adds_noise = True
     alpha_v: Strength = 1.0
     alpha_a: Strength = 1.0
     beta: Share = 0.1
