@@ -139,11 +139,9 @@ def _refuse_shared_names(what: str, names: Sequence[str]) -> None:
 
 def single_case(model: str | Path | Model, data: str | Path, task: str, given: Mapping[str, Any]) -> Case:
     """From Python's arguments, which name one of each."""
-    given = dict(given)
-    if unknown := given.keys() - (DECLARED.keys() - SESSION_ONLY):
-        raise InputError(
-            f"unknown option {min(unknown)!r}; choose from {', '.join(n for n in DECLARED if n not in SESSION_ONLY)}"
-        )
+    given, known = dict(given), [name for name in DECLARED if name not in SESSION_ONLY]
+    if unknown := given.keys() - known:
+        raise InputError(f"unknown option {min(unknown)!r}; choose from {', '.join(known)}")
     setup = {name: given.pop(name, None) for name in ("decoder", "perturb")}
     spec = () if isinstance(model, Model) else (str(model),)
     configuration = Configuration(read_options(given | {"model": spec, "data": (str(data),)}))

@@ -4,8 +4,7 @@ peft works by swapping modules for wrappers. Each adapter has wrappers of its ow
 only those of the one in use are in the model, so that adapters cannot affect one another.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,6 @@ from avconflict.harness.model.unread_weights import ADAPTER_FILE
 from .adapter_layouts import PEFT_PREFIX, Layout, Translation, best_translation
 from .tensors import account_for_tensors, check_fit, read_tensors
 
-WEIGHTS_FILE = ADAPTER_FILE
 # Others, such as PiSSA and OLoRA, rewrite the base weights, which variants share.
 PLAIN_INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal")
 # These change the base model too, or work only through peft's own forward pass.
@@ -76,13 +74,17 @@ class Adapters:
 
     def state(self, folder: Path) -> dict[str, Tensor]:
         """The adapter's tensors under peft's on-disk names."""
-        with self._using(folder):
+        previous = self._in_use
+        self.use(folder)
+        try:
             return get_peft_model_state_dict(self._loaded[folder].peft, save_embedding_layers=False)
+        finally:
+            self.use(previous)
 
     def reaches_outside(self, parts: Sequence[nn.Module], folder: Path) -> bool:
         """Whether the adapter changes anything but these parts of the stock model. Safe in any thread."""
         paths = tuple(f"{PEFT_PREFIX}{path}." for path, module in self._modules.items() if module in parts)
-        weights, _ = self._read(folder / WEIGHTS_FILE)
+        weights, _ = self._read(folder / ADAPTER_FILE)
         return not all(name.startswith(paths) for name in weights)
 
     def overwrite_base(self, path: Path) -> None:
@@ -93,28 +95,19 @@ class Adapters:
         for name, tensor in trained.items():
             stock[name].copy_(tensor)
 
-    @contextmanager
-    def _using(self, folder: Path) -> Iterator[None]:
-        previous = self._in_use
-        self.use(folder)
-        try:
-            yield
-        finally:
-            self.use(previous)
-
     def _read(self, path: Path) -> tuple[dict[str, Tensor], Translation]:
         saved = read_tensors(path)
         translation = best_translation(self._layouts, [*filter(None, self._modules), *self._weights], saved)
         return {name: saved[old] for old, name in translation.names(saved).items()}, translation
 
     def _load(self, folder: Path) -> None:
-        weights, translation = self._read(folder / WEIGHTS_FILE)
+        weights, translation = self._read(folder / ADAPTER_FILE)
         weights = {name: tensor for name, tensor in weights.items() if not self._is_copy_of_base(name, tensor)}
         try:
             peft = self.add(folder, translation.config(_read_config(folder)))
-            check_fit(folder / WEIGHTS_FILE, self.state(folder), weights)
+            check_fit(folder / ADAPTER_FILE, self.state(folder), weights)
             report: Any = set_peft_model_state_dict(peft, weights)
-            account_for_tensors(folder / WEIGHTS_FILE, (), report.unexpected_keys)
+            account_for_tensors(folder / ADAPTER_FILE, (), report.unexpected_keys)
         except BaseException as error:
             self.use(None)
             self._loaded.pop(folder, None)

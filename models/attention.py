@@ -145,11 +145,8 @@ class ClipAttention:
         resumed = length - query.shape[2]
         mask = self._prefix_mask(window, key.device)
         # Blank queries stand in for the resumed tokens: the causal kernel is far quicker than one with a mask.
-        query, key, value = (
-            pad(query, (0, 0, resumed, 0)) if resumed else query,
-            key[:, :, :length],
-            value[:, :, :length],
-        )
+        query = pad(query, (0, 0, resumed, 0)) if resumed else query
+        key, value = key[:, :, :length], value[:, :, :length]
         if key.is_cuda and (mask is not None or key.dtype == torch.float32 or key.shape[-1] > FLASH_HEAD_SIZE):
             # Of the fused kernels only flash takes grouped heads, and the fallback's memory is quadratic.
             key, value = (states.repeat_interleave(query.shape[1] // key.shape[1], 1) for states in (key, value))

@@ -151,7 +151,7 @@ def test_a_lens_stored_by_token_is_gated_and_shown_by_token():
     same, earlier = (lens_of(*[" I"] * 21, *[" Yes"] * n, *["Yes"] * (9 - n), like=old) for n in (8, 2))
     assert not drifts(old, same, Strictness(exact=True)) and not drifts(same, old, Strictness(exact=True))
     assert str(drifts(old, earlier, Strictness())[0]) == "all: token_snap_layer 29.000 [29.000, 29.000] -> 23.000"
-    (table,) = old.task.summaries([old, same])
+    (table,) = old.task.tables([old, same])
     assert [list(map(str, row[1:3])) for row in table.rows] == [["-", "29.0 ± 0.0"], ["21.0 ± 0.0", "29.0 ± 0.0"]]
     panels = lens_figure([old, same]).axes[1:]
     assert [[round(bar.get_center()[0]) for bar in axes.patches] for axes in panels] == [[21], [29, 29]]
@@ -195,7 +195,7 @@ def test_a_stored_verdict_is_worded_anew_and_the_control_shows_its_intervals():
     facts = {name: {"verdict": "only the criterion moved"} for name in metrics}
     about = {"model": "m", "dataset": "d", "provenance": {"probe": {"layers": "1-2"}}}
     trials = Analysis(kind="interventions", metrics=metrics, facts=facts, **about)
-    (table,) = trials.task.summaries([trials])
+    (table,) = trials.task.tables([trials])
     assert [list(map(str, row[::2])) for row in table.rows] == [
         ["steer -1", "-1.64 [-3.79, +0.59]", "accuracy fell; criterion rose; no clear change in d'"],
         ["steer -1 (random)", "+0.00 [-0.10, +0.10]", "no clear change"],

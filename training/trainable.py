@@ -10,8 +10,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.writing import replacing
+from avconflict.harness.model.unread_weights import ADAPTER_FILE
 from avconflict.harness.model.variants import CONNECTOR_FILE, Fusion
-from avconflict.models.adapters import WEIGHTS_FILE
 from avconflict.models.projector_family import ProjectorFamily
 
 from .recipe import Recipe
@@ -60,7 +60,7 @@ def save_connector(family: ProjectorFamily, out: Path) -> None:
 
 def save_adapter(family: ProjectorFamily, adapter: Path, base: str, out: Path) -> None:
     """As peft saves one. The config comes last, since it is what marks the folder as a model."""
-    _save(family.adapters.state(adapter), out / WEIGHTS_FILE)
+    _save(family.adapters.state(adapter), out / ADAPTER_FILE)
     config = dataclasses.replace(family.adapters.config(adapter), base_model_name_or_path=base, inference_mode=True)
     config.save_pretrained(str(out))
 

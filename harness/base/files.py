@@ -60,22 +60,18 @@ def as_text(content: bytes | bytearray, path: Path) -> str:
 
 
 def read_bytes(path: Path) -> bytearray:
+    """A pipe or a device states no size, so what is read is counted too."""
     try:
-        return _read_within_limit(path)
+        content, stated = bytearray(), path.stat().st_size
+        with path.open("rb") as file:
+            while max(stated, len(content)) <= MAX_BYTES:
+                if not (chunk := file.read(2**20)):
+                    return content
+                content += chunk
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except ValueError:
         raise InputError(f"{str(path)!a}: not a valid file name") from None
-
-
-def _read_within_limit(path: Path) -> bytearray:
-    """A pipe or a device states no size, so what is read is counted too."""
-    content, stated = bytearray(), path.stat().st_size
-    with path.open("rb") as file:
-        while max(stated, len(content)) <= MAX_BYTES:
-            if not (chunk := file.read(2**20)):
-                return content
-            content += chunk
     raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
 
 

@@ -99,7 +99,8 @@ class Pool:
             if not running:
                 time.sleep(POLL_SECONDS)
             # Results first: an error ends the run, and must not take finished work with it.
-            for future in sorted(wait(running, POLL_SECONDS, FIRST_COMPLETED).done, key=_has_failed):
+            done, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
+            for future in sorted(done, key=lambda future: future.exception() is not None):
                 _, attempt = running.pop(future)
                 try:
                     result = future.result()
@@ -126,10 +127,6 @@ def open_pool(devices: str | None, cluster: str | None) -> Pool:
     from .cluster.provider import Cluster
 
     return Pool(Cluster(cluster, devices))
-
-
-def _has_failed(future: Future[Returned]) -> bool:
-    return future.exception() is not None
 
 
 def _has_room(in_hand: Sequence[_Attempt[Sent]], following: _Attempt[Sent], depth: int) -> bool:

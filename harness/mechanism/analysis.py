@@ -126,18 +126,14 @@ class AnalysisTask(Task):
     def why_it_cannot_fail(self, result: Result) -> None:
         """Any value can drift."""
 
-    def tables(self, results: Sequence[Result]) -> Iterator[Table]:
-        return self.summaries(results)
-
-    def summaries(self, results: Sequence[Any]) -> Iterator[Table]:
+    def tables(self, results: Sequence[Any]) -> Iterator[Table]:
         rows = [
             [own.label, name, *(metric.unit.interval(row.get(key)) for key, metric in self.metrics.items())]
             for own in results
             for name, row in own.metrics.items()
         ]
-        yield Table(
-            self.name, self.title or self.name, ["Model", "Row", *(m.heading for m in self.metrics.values())], rows
-        )
+        headers = ["Model", "Row", *(metric.heading for metric in self.metrics.values())]
+        yield Table(self.name, self.title or self.name, headers, rows)
 
     def change_tables(self, verdicts: Sequence[Verdict]) -> Iterator[Table]:
         return iter(())

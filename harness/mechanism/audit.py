@@ -11,7 +11,7 @@ import numpy as np
 
 from ..data.questions import Question
 from ..data.reading import YES
-from ..stats.estimates import Estimate, clip_mean, rounded
+from ..stats.estimates import Estimate, clip_mean, clip_numbers, rounded
 from ..stats.paired import POWER
 from ..stats.resampling import Floats, benjamini_hochberg, sign_flip_tails
 from .analysis import Analysis
@@ -65,8 +65,7 @@ class Sample:
     def weights(self) -> Floats:
         """They sum to 1, and give each label that is present an equal part."""
         labels, which, counts = np.unique(self.signs, return_inverse=True, return_counts=True)
-        weights: Floats = 1 / (len(labels) * counts[which])
-        return weights
+        return 1 / (len(labels) * counts[which])
 
     def right(self, readings: Readings) -> Floats:
         return np.array([q.label == reading for q, (_, reading) in zip(self.questions, readings, strict=True)], float)
@@ -85,7 +84,7 @@ class Sample:
 
     @cached_property
     def _clip_numbers(self) -> np.ndarray:
-        return np.unique(self.clips, return_inverse=True)[1]
+        return clip_numbers(self.clips)
 
 
 @dataclass(frozen=True)
@@ -215,9 +214,8 @@ def _detectable(effects: Sequence[HeadEffect], candidates: int) -> str:
         return (
             f"a lone head among {candidates} needs at least {clips_needed} clips to be detected; this sample has fewer"
         )
-    errors = [
-        np.std(totals := sample.by_clip(e.beyond_random * sample.signs)) * math.sqrt(len(totals)) for e in effects
-    ]
+    per_clip = (sample.by_clip(effect.beyond_random * sample.signs) for effect in effects)
+    errors = [np.std(totals) * math.sqrt(len(totals)) for totals in per_clip]
     logits = (NormalDist().inv_cdf(1 - level) + NormalDist().inv_cdf(POWER)) * float(np.median(errors))
     return (
         f"this sample could detect a logit Δ of about {max(logits, SMALLEST_EFFECT):.2f} in a typical measured head; "

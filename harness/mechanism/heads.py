@@ -55,22 +55,21 @@ class Heads(AnalysisTask):
             effects |= _ablate(study, sample, extra, means)
 
         span = f"{layers[0]}-{layers[-1]}"
-        analysis: Analysis = study.start(self, sample.questions, layers=span, positions=options.positions)
+        analysis = study.start(self, sample.questions, layers=span, positions=options.positions)
         add_heads(analysis, effects, heads, scores)
         return analysis
 
     def gated_cells(self, old: HeadAudit, new: HeadAudit) -> Iterable[SliceMetric]:
         calibrated = {*old.calibrated_heads, *new.calibrated_heads}
-        yield from (
-            self.cells_in(old, filter(calibrated.__contains__, old.metrics))
-            if old.calibrated_heads
-            else super().gated_cells(old, new)
-        )
+        if old.calibrated_heads:
+            yield from self.cells_in(old, [row for row in old.metrics if row in calibrated])
+        else:
+            yield from super().gated_cells(old, new)
         # With the same model and inputs, only a wider screen can have found those that the baseline did not measure.
         if any(new.provenance.get(key) != value for key, value in old.provenance.items()):
             yield from ((row, "logit_delta") for row in new.calibrated_heads if row not in old.metrics)
 
-    def summaries(self, results: Sequence[Analysis]) -> Iterator[Table]:
+    def tables(self, results: Sequence[Analysis]) -> Iterator[Table]:
         return map(_table, results)
 
     def figures(self, results: Sequence[Analysis]) -> Iterator[Plot]:

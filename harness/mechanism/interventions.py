@@ -38,15 +38,14 @@ class Interventions(AnalysisTask):
         names = {name: (*trial, "directions") for name, trial in _trials(study).items()}
         names |= {name + RANDOM: (*trial, "random") for name, trial in _trials(study).items()}
         settings = {"layers": layers, "trials": list(names.values())}
-        results = study.probe(
-            [Probe("sweep", (clip,), settings, arrays) for clip in study.clips(scored)], "Intervening"
-        )
+        probes = [Probe("sweep", (clip,), settings, arrays) for clip in study.clips(scored)]
+        results = study.probe(probes, "Intervening")
         trials = {name: [r for result in results for r in result["trials"][index]] for index, name in enumerate(names)}
-        analysis: Analysis = study.start(self, scored, layers=f"{layers[0]}-{layers[-1]}", strengths=_strengths(study))
+        analysis = study.start(self, scored, layers=f"{layers[0]}-{layers[-1]}", strengths=_strengths(study))
         add_interventions(analysis, scored, [reading for result in results for reading in result["clean"]], trials)
         return analysis
 
-    def summaries(self, results: Sequence[Analysis]) -> Iterator[Table]:
+    def tables(self, results: Sequence[Analysis]) -> Iterator[Table]:
         for trials in results:
             rows = []
             for name in sorted(trials.metrics, key=lambda name: list(trials.metrics).index(name.removesuffix(RANDOM))):
@@ -57,12 +56,8 @@ class Interventions(AnalysisTask):
                 f"Interventions on {trials.label} {where}: changes on {len(trials.items)} held-out questions.\n"
                 "The criterion rises toward No"
             )
-            yield Table(
-                f"interventions on {trials.model} {where}",
-                title,
-                ["Trial", "Accuracy", "d'", "Criterion", "Verdict"],
-                rows,
-            )
+            headers = ["Trial", "Accuracy", "d'", "Criterion", "Verdict"]
+            yield Table(f"interventions on {trials.model} {where}", title, headers, rows)
 
 
 def add_interventions(
@@ -82,13 +77,12 @@ def add_interventions(
 def save_interventions(study: "Study", folder: Path) -> list[Path]:
     """One folder per kind and strength, each of which `--av-model` loads."""
     (layers, fitted_on, _, arrays), digests = _fitted(study), study.runner.digests
+    marks = {clip_mark(digests[path]) for clip in study.clips(fitted_on) for path in clip.files.paths}
     shared = {
         "model": study.case.model.source,
         "weights": study.checkpoint.fingerprint(digests),
         "layers": layers,
-        "trained_on": sorted(
-            {clip_mark(digests[path]) for clip in study.clips(fitted_on) for path in clip.files.paths}
-        ),
+        "trained_on": sorted(marks),
         **{name: decode_array(arrays[name]).tolist() for name in ("centres", "directions")},
     }
     folders = {folder / name.replace(" ", "_"): trial for name, trial in _trials(study).items()}

@@ -41,7 +41,7 @@ class Lens(AnalysisTask):
     result_type = LensResult
 
     def measure(self, study: "Study") -> Analysis:
-        analysis: Analysis = study.start(self, study.sample)
+        analysis = study.start(self, study.sample)
         add_lens(analysis, lens_by_question(study))
         return analysis
 
@@ -50,7 +50,7 @@ class Lens(AnalysisTask):
         form = BY_WORD if all(BY_WORD in own.metrics.get(ALL, {}) for own in (old, new)) else BY_TOKEN
         return [cell for cell in super().gated_cells(old, new) if cell[1] == form]
 
-    def summaries(self, results: Sequence[Analysis]) -> Iterator[Table]:
+    def tables(self, results: Sequence[Analysis]) -> Iterator[Table]:
         groups = [name for name in results[0].metrics if "/" in name]
         rows = [
             [
@@ -86,7 +86,7 @@ class Survival(AnalysisTask):
         curves = {video: result["survival"] for video, result in results.items() if result["survival"]}
         if not curves:
             raise NotApplicable(f"no clip in the sample of {study.case.dataset.name} has both picture and sound")
-        analysis: Analysis = study.start(self, study.sample)
+        analysis = study.start(self, study.sample)
         if lacking := len(results) - len(curves):
             analysis.notes.append(f"{lacking} of {len(results)} clips lack picture or sound, and are left out")
         cosines = {kind: np.array([own[kind] for own in curves.values()]) for kind in ("raw", "corrected")}
@@ -94,7 +94,7 @@ class Survival(AnalysisTask):
             analysis.metrics[f"layer {layer}"] = {k: clip_mean(cosines[k][:, layer], list(curves)) for k in cosines}
         return analysis
 
-    def summaries(self, results: Sequence[Analysis]) -> Iterator[Table]:
+    def tables(self, results: Sequence[Analysis]) -> Iterator[Table]:
         def cell(row: Mapping[str, Estimate]) -> Cell:
             return NUMBER.cell(row["raw"].value).beside(NUMBER.cell(row["corrected"].value), ("{} raw", "{} corrected"))
 

@@ -46,13 +46,13 @@ class Patching(AnalysisTask):
             raise NotApplicable(
                 "the twins' tokens do not line up, since their sounds differ in length or one lacks a sense"
             )
-        analysis: Analysis = study.start(self, [question for questions, _ in pairs for question in questions])
+        analysis = study.start(self, [question for questions, _ in pairs for question in questions])
         if len(pairs) < len(twins):
             analysis.notes.append(f"{len(twins) - len(pairs)} of {len(twins)} pairs differ in length, and are left out")
         add_patching(analysis, pairs)
         return analysis
 
-    def summaries(self, results: Sequence[Analysis]) -> Iterator[Table]:
+    def tables(self, results: Sequence[Analysis]) -> Iterator[Table]:
         for patching in results:
             shares = {
                 name: NUMBER.cell(row["recovered"].value, signed=True)

@@ -50,5 +50,4 @@ def encode_array(array: NDArray[Any]) -> str:
 
 
 def decode_array(text: str) -> NDArray[np.float32]:
-    array: NDArray[np.float32] = np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False)
-    return array
+    return np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False)

@@ -123,7 +123,7 @@ class Study:
             raise NoResult(f"{label}: {len(problems):,} of {len(measured):,} probes failed:\n{first_few(problems)}")
         return [results[key] for key in keys]
 
-    def start(self, task: AnalysisTask, questions: Sequence[Question], **settings: object) -> Any:
+    def start(self, task: AnalysisTask, questions: Sequence[Question], **settings: object) -> Analysis:
         """The task's result on these questions, with nothing measured yet."""
         model, dataset = self.case.model, self.case.dataset
         provenance = {

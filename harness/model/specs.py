@@ -1,6 +1,7 @@
 """Reads `[NAME=]SPEC`, without touching the model itself."""
 
 import re
+from os.path import exists  # Path.exists raises on a long name.
 from pathlib import Path
 
 from ..base.errors import InputError
@@ -18,7 +19,7 @@ _NAMED = re.compile(r"(?P<name>[^=:/\\]+)=(?P<source>.*)", re.DOTALL)
 def split_name(text: str, folder: Path) -> tuple[str | None, str]:
     """A path such as `lr=0.1/final` is a path if it exists."""
     named = _NAMED.fullmatch(text)
-    name, source = (named["name"], named["source"]) if named and not _exists(bare_file(folder / text)) else (None, text)
+    name, source = named.groups() if named and not exists(bare_file(folder / text)) else (None, text)  # noqa: PTH110
     if not source:
         raise InputError(f"{text!r} names no model or file")
     return name, source
@@ -37,13 +38,6 @@ def parse_model(text: str, folder: Path = Path(), serving: Serving | None = None
     if external := parse_external(source, folder, serving or Serving()):
         return TextOnlyModel(name or external.name, source, external)
     path = folder / user_path(source)
-    if _exists(path):
+    if exists(path):  # noqa: PTH110
         return LocalModel(name or path.resolve().name, str(path.absolute()))
     return LocalModel(name or source.partition("@")[0].rpartition("/")[2], source)
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:  # too long to be a path
-        return False

@@ -19,7 +19,7 @@ from ..report.outputs import Outputs, baseline_files, dataset_files
 from ..results.baselines import Baseline
 from ..results.result import Result
 from ..results.task import Case
-from ..results.verdict import Strictness, Verdict
+from ..results.verdict import Status, Strictness, Verdict
 from .planning import Need
 
 PACKAGED = PACKAGE_FOLDER / "baselines"
@@ -34,9 +34,6 @@ class Driver:
         self._planned: dict[Run, Verdict] = {}
         self._whole: dict[Run, Verdict] = {}
         self._blocked: dict[Run, list[str]] = {}
-
-    def close(self) -> None:
-        self.runner.close()
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -125,7 +122,6 @@ class Driver:
 
 def _without_baseline(case: Case, result: Result | NoResult) -> Verdict:
     if isinstance(result, NoResult):
-        return Verdict.without_comparison(
-            case.key, "skipped" if isinstance(result, NotApplicable) else "failed", result
-        )
+        status: Status = "skipped" if isinstance(result, NotApplicable) else "failed"
+        return Verdict.without_comparison(case.key, status, result)
     return Verdict.not_gated(result)

@@ -133,8 +133,7 @@ def pytest_unconfigure(config: pytest.Config) -> None:
 @pytest.fixture
 def av_case(request: pytest.FixtureRequest) -> CaseNames:
     """The names of this test's model, dataset, task, decoder, perturbation, slice and metric."""
-    case: CaseNames = request.param
-    return case
+    return request.param
 
 
 @pytest.fixture

@@ -37,8 +37,7 @@ class ModelFixture:
         verdict = self._call("evaluated", self._names.run.under(**setup))
         if verdict.status == "skipped":
             pytest.skip(verdict.reason)
-        result: Result = verdict.result
-        return result
+        return verdict.result
 
     def _call(self, *arguments: object) -> Any:
         try:

@@ -58,16 +58,15 @@ def parametrize(metafunc: pytest.Metafunc, configuration: Configuration) -> None
     if is_probing != task.is_analysis and "av_model" not in metafunc.fixturenames:
         raise InputError(f"{node.nodeid}: av_analysis and av_drifts go with an analysis, as in av_probe('lens')")
     comparing = node.get_closest_marker("av_decoders")
+    compared = comparing and (comparing.args or COMPARED_DECODERS)
     default_models = suite.get("default_models") or ([ONE_MODEL] if comparing or task.is_costly else BUILT_IN)
     cells = _cells(metafunc, task, configuration)
     cases = [
         CaseNames(Run(spec, dataset, str(task), decoder, perturb), model.name, *cell)
         for dataset in configuration.datasets
         for spec, model in configuration.models(default_models).items()
-        for decoder, perturb in product(
-            [GREEDY] if task.is_analysis else configuration.decoders(model, comparing and _compared(comparing)),
-            configuration.perturbations,
-        )
+        for decoder in ([GREEDY] if task.is_analysis else configuration.decoders(model, compared))
+        for perturb in configuration.perturbations
         for cell in cells[dataset]
     ]
     name_metric = len({case.metric for case in cases}) > 1
@@ -78,10 +77,6 @@ def parametrize(metafunc: pytest.Metafunc, configuration: Configuration) -> None
         return "-".join(filter(None, parts)).replace(" ", "_")  # -k cannot match a space.
 
     metafunc.parametrize("av_case", cases, ids=list(map(case_id, cases)), indirect=True)
-
-
-def _compared(marker: pytest.Mark) -> Sequence[str]:
-    return marker.args or COMPARED_DECODERS
 
 
 def _suite(node: pytest.Item) -> dict[str, Any]:

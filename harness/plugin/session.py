@@ -49,13 +49,12 @@ class Session:
         config, given, folders = self._config, {}, {}
         for name in names:
             given[name], folders[name] = config.getoption(f"av_{name}"), config.invocation_params.dir
-            if given[name] is None and name != "update" and config.inipath:
-                folders[name] = config.inipath.parent
-            try:
-                if given[name] is None and name != "update":
+            if given[name] is None and name != "update":
+                folders[name] = config.inipath.parent if config.inipath else folders[name]
+                try:
                     given[name] = config.getini(f"av_{name}")
-            except pytest.UsageError as error:
-                raise InputError(f"av_{name}: {error}") from None
+                except pytest.UsageError as error:
+                    raise InputError(f"av_{name}: {error}") from None
         return read_options(given, "--av-", folders)
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
@@ -100,14 +99,14 @@ class Session:
             outputs.report_error(error)
             raise pytest.UsageError(escaped_lines(str(error))) from None
         if not plan.asks_later:
-            self._driver.close()
+            self._driver.runner.close()
         if self._meeting:
             channel.serve(self._driver, *self._meeting)
         config.pluginmanager.register(Reporter(self._driver, outputs))
 
     def close(self) -> None:
         if self._driver:
-            self._driver.close()
+            self._driver.runner.close()
 
     def call(self, method: str, *arguments: object) -> Any:
         if self._driver:
@@ -116,12 +115,10 @@ class Session:
         return channel.call(*self._meeting, method, *arguments)
 
     def result(self, run: Run) -> Result | None:
-        result: Result | None = self._read("result", run)
-        return result
+        return self._read("result", run)
 
     def verdict(self, run: Run) -> Verdict:
-        verdict: Verdict = self._read("verdict", run)
-        return verdict
+        return self._read("verdict", run)
 
     def stop_if_blocked(self, item: pytest.Item) -> None:
         """A missing baseline or answer is one failure, not one per test."""

@@ -62,8 +62,7 @@ def half_clips(draw: int) -> Floats:
 def chance_flips() -> Floats:
     """[RESAMPLES] of half an answer fixed, less half an answer broken: without it, one flip would exclude zero."""
     fixed, broken = half_clips(0)
-    flips: Floats = fixed - broken
-    return flips
+    return fixed - broken
 
 
 def interval(value: float, resampled: Floats) -> tuple[float, float]:

@@ -90,10 +90,9 @@ def screen(subject: Subject, probe: Probe) -> list[list[list[float]]]:
 
 def _first_order(trace: Trace, gap: Tensor, sites: Sequence[Site], mean: dict[int, Tensor], rows: slice) -> Tensor:
     outputs = [trace.states[site] for site in sites]
+    slopes = torch.autograd.grad(gap, outputs, retain_graph=True)
     effects = []
-    for (_, layer), output, slope in zip(
-        sites, outputs, torch.autograd.grad(gap, outputs, retain_graph=True), strict=True
-    ):
+    for (_, layer), output, slope in zip(sites, outputs, slopes, strict=True):
         move = mean[layer].to(output.device) - output[rows]
         effects.append(by_head(trace.family, (slope[rows] * move).sum(0)).sum(-1).cpu())
     return torch.stack(effects)

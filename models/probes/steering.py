@@ -20,9 +20,8 @@ def fit(subject: Subject, probe: Probe) -> dict[str, str]:
     states, gaps = [], []
     for clip in probe.clips:
         trace = subject.trace(clip.files, clip.prompts, [("output", layer) for layer in layers])
-        states.append(
-            torch.stack([trace.states["output", layer][trace.answer_rows].float().cpu() for layer in layers], 1)
-        )
+        by_layer = [trace.states["output", layer][trace.answer_rows].float().cpu() for layer in layers]
+        states.append(torch.stack(by_layer, 1))
         gaps += [gap for gap, _ in subject.readout.read(trace.logits)]
     ranked = torch.cat(states)[np.argsort(gaps, kind="stable")].numpy()
     half = len(ranked) // 2

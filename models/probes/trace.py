@@ -68,9 +68,8 @@ class Trace:
 
         def apply(site: Site, activation: Tensor) -> Tensor:
             copies = zip(edits, activation[0].split(width), strict=True)
-            return torch.cat([edit.changes[site](own, rows) if site in edit.changes else own for edit, own in copies])[
-                None
-            ]
+            changed = [edit.changes[site](own, rows) if site in edit.changes else own for edit, own in copies]
+            return torch.cat(changed)[None]
 
         with ExitStack() as hooks:
             hooks.enter_context(_skipping_to(family, first))

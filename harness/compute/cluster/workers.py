@@ -56,12 +56,11 @@ class RemoteWorker:
     def survey(self, devices: str | None) -> Offer | str | None:
         """Its offer, or why it cannot be used, or None if it did not reply."""
         try:
-            offer: Offer | str = self._ask(host.survey, devices, seconds=REPLY_SECONDS)
+            return self._ask(host.survey, devices, seconds=REPLY_SECONDS)
         except ReplicaLeft:
             return None
         except Exception as error:
             return f"it cannot run avconflict: {type(error).__name__}: {error}"
-        return offer
 
     def hold(self, is_busy: Callable[[], bool]) -> None:
         """Renews our claim until the worker is dropped, and then gives it back."""

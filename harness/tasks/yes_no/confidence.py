@@ -1,7 +1,6 @@
 """Skill against threshold: the metrics of `p_yes`. A slice has them only if every answer in it has one."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,13 +33,9 @@ class OfConfidence(Metric):
 
     def estimate(self, part: Slice) -> Estimate | None:
         p_yes, _ = part.derived(_probabilities)
-        return (
-            None
-            if np.isnan(p_yes).any()
-            else self._estimate(part)
-            if self.applies(part.name, part.items)
-            else UNDEFINED
-        )
+        if np.isnan(p_yes).any():
+            return None
+        return self._estimate(part) if self.applies(part.name, part.items) else UNDEFINED
 
     def _estimate(self, part: Slice) -> Estimate:
         return mean_score(self.values(part), part.clips, 1)
@@ -60,17 +55,13 @@ class Auroc(OfConfidence):
         """Each answer's influence (DeLong et al., 1988), whose mean is the AUROC and varies as that does."""
         (_, is_yes), wins = part.derived(_probabilities), _wins(part)
         area = wins[is_yes > 0].mean()
-        influence: Floats = area + (wins - area) / np.where(is_yes, is_yes.mean(), 1 - is_yes.mean())
-        return influence
+        return area + (wins - area) / np.where(is_yes, is_yes.mean(), 1 - is_yes.mean())
 
     def _estimate(self, part: Slice) -> Estimate:
         (_, is_yes), wins = part.derived(_probabilities), _wins(part)
         sums = [np.bincount(part.clips, column) for side in (is_yes, 1 - is_yes) for column in (wins * side, side)]
-        totals, share, area = (
-            resample(np.stack(sums, 1, dtype=float)).T,
-            Resampled(len(sums[0])),
-            wins[is_yes > 0].mean(),
-        )
+        totals = resample(np.stack(sums, 1, dtype=float)).T
+        share, area = Resampled(len(sums[0])), wins[is_yes > 0].mean()
         return Estimate.of(area, (share(*totals[:2]) + share(*totals[2:]) - area).clip(0, 1), len(wins))
 
 
@@ -80,11 +71,9 @@ def _wins(part: Slice) -> Floats:
     wins = np.empty(len(p_yes))
     for own, sign in ((is_yes > 0, 1), (is_yes == 0, -1)):
         others = np.sort(sign * p_yes[~own])
-        wins[own] = sum(np.searchsorted(others, sign * p_yes[own], side) for side in SIDES) / (2 * len(others))
+        below, up_to = others.searchsorted(sign * p_yes[own], "left"), others.searchsorted(sign * p_yes[own], "right")
+        wins[own] = (below + up_to) / (2 * len(others))
     return wins
-
-
-SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 class AtThreshold(OfConfidence):
@@ -116,8 +105,7 @@ class CalibrationError(OfConfidence):
 
     def values(self, part: Slice) -> Floats:
         errors, bins = _errors(part)
-        signed: Floats = errors * np.sign(np.bincount(bins, errors, BINS))[bins]
-        return signed
+        return errors * np.sign(np.bincount(bins, errors, BINS))[bins]
 
     def _estimate(self, part: Slice) -> Estimate:
         (errors, bins), per_clip = _errors(part), np.zeros((part.clips.max() + 1, BINS + 1))

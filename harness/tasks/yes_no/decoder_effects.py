@@ -97,19 +97,12 @@ def in_words(changes: Mapping[str, Estimate]) -> str:
 
 
 def effects_table(effects: Sequence[DecoderEffect]) -> Table:
-    rows = [
-        [
-            effect.label,
-            accuracy,
-            COUNT.cell(effect.fixed).beside(COUNT.cell(effect.broken), ("Fixed", "broken")),
-            *others,
-            in_words(effect.changes),
-            PERCENT.cell(effect.gated_share, symbol=True),
-            Unit(decimals=1).cell(effect.passes_per_answer),
-        ]
-        for effect in widest(effects)
-        for accuracy, *others in [[METRICS[m].unit.interval(effect.changes[m], signed=True) for m in COMPARED]]
-    ]
+    rows = []
+    for effect in widest(effects):
+        accuracy, *others = (METRICS[m].unit.interval(effect.changes[m], signed=True) for m in COMPARED)
+        flips = COUNT.cell(effect.fixed).beside(COUNT.cell(effect.broken), ("Fixed", "broken"))
+        cost = PERCENT.cell(effect.gated_share, symbol=True), Unit(decimals=1).cell(effect.passes_per_answer)
+        rows.append([effect.label, accuracy, flips, *others, in_words(effect.changes), *cost])
     headers = ["Decoder", "Accuracy", "Fixed / broken", "d'", "Criterion", "Verdict", "Gated", "Passes"]
     title = "Changes from greedy (Gated is a share of steps; Passes are per answer)"
     return Table("changes from greedy", title, headers, rows)

@@ -53,12 +53,8 @@ def _by_confidence(part: Slice) -> str | None:
     if area.high < 0.5:
         return f"it is misled (AUROC {area.value:.2f}): it is surer of Yes where the truth is No"
     if area.value >= CAN_TELL and area.low > 0.5 and tuned.value is not None:
-        gain = Paired(
-            METRICS["accuracy"].values(part),
-            METRICS["accuracy_at_threshold"].values(part),
-            np.ones(tuned.n),
-            part.clips,
-        )
+        as_answered, if_tuned = (METRICS[name].values(part) for name in ("accuracy", "accuracy_at_threshold"))
+        gain = Paired(as_answered, if_tuned, np.ones(tuned.n), part.clips)
         if gain.change >= WORTH_SAYING and gain.p_rose <= ALPHA:
             return (
                 f"it can tell (AUROC {area.value:.2f}), but its threshold is off: it is right on {percent(gain.old)}, "

@@ -1,7 +1,6 @@
 """The figures of one data set's Yes/No results."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -52,9 +51,8 @@ def conditions_figure(runs: Sequence[Result], moved: Mapping[Key, Verdict]) -> F
             name = None if index else condition
             axes.errorbar(value, row + offset, xerr=error, fmt=marker, color=colour, capsize=3, label=name)
             if verdict := moved.get(runs[row].key):
-                _from_baseline(
-                    axes, (_old(verdict, condition, "accuracy"), row + offset), (value, row + offset), colour
-                )
+                old = _old(verdict, condition, "accuracy")
+                _from_baseline(axes, (old, row + offset), (value, row + offset), colour)
     conflicts = {row: run.counts["conflict"] for row, run in enumerate(runs) if "conflict" in run.counts}
     if conflicts:
         always_no = [100 * (1 - counts["truth_yes"] / counts["n"]) for counts in conflicts.values()]
@@ -81,7 +79,8 @@ def truth_figure(runs: Sequence[Result], moved: Mapping[Key, Verdict]) -> Figure
     for index, (name, yes, no) in enumerate(published):
         axes.plot(no, yes, _marker(index), color=GREY, ms=4, label=name)
     axes.set(xlim=(-2, 102), ylim=(-2, 102))
-    figure.legend(handles=_models_first(axes), loc="outside right center", frameon=False, fontsize=9)
+    models_first = [*axes.containers, *(line for line in axes.lines if not str(line.get_label()).startswith("_"))]
+    figure.legend(handles=models_first, loc="outside right center", frameon=False, fontsize=9)
     return figure
 
 
@@ -93,9 +92,8 @@ def tasks_figure(rows: Sequence[tuple[Result, str]]) -> Figure:
         axes.plot(list(values.values()), [place] * len(values), color=GREY, lw=1)
         for side, value in values.items():
             colour, marker, _ = CONDITION_STYLES[side]
-            axes.plot(
-                value, place, marker, color=colour, ms=9 if side == "agreement" else 5, label=None if place else side
-            )
+            size = 9 if side == "agreement" else 5
+            axes.plot(value, place, marker, color=colour, ms=size, label=None if place else side)
     axes.set_yticks(range(len(rows)), [f"{literal(run.label, 24)}: {literal(name, 34)}" for run, name in rows], size=8)
     axes.set(xlim=(-2, 102), ylim=(len(rows) - 0.5, -0.5))
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
@@ -113,9 +111,8 @@ def roc_figure(runs: Sequence[Result]) -> Figure:
         no, yes = (np.cumsum([0, *np.bincount(place, [item.label == own for item in items])]) for own in (NO, YES))
         name = f"{literal(run.label)}, AUROC {run.metrics[ALL]['auroc'].value:.2f}"
         axes.plot(100 * no / no[-1], 100 * yes / yes[-1], color=f"C{index}", label=name)
-        axes.plot(
-            100 * counts["false_yes"] / no[-1], 100 * counts["true_yes"] / yes[-1], _marker(index), color=f"C{index}"
-        )
+        as_answered = 100 * counts["false_yes"] / no[-1], 100 * counts["true_yes"] / yes[-1]
+        axes.plot(*as_answered, _marker(index), color=f"C{index}")
     axes.legend(loc="lower right", frameon=False, fontsize=9)
     return figure
 
@@ -138,10 +135,6 @@ def _from_baseline(axes: Axes, old: tuple[float, float], new: tuple[float, float
     if "baseline" not in axes.get_legend_handles_labels()[1]:
         axes.plot([], [], ":o", color=GREY, mfc="white", label="baseline")
     axes.plot(*zip(old, new, strict=True), ":o", color=colour, mfc="white", markevery=[0], lw=1, zorder=1.5)
-
-
-def _models_first(axes: Axes) -> list[Any]:
-    return [*axes.containers, *(line for line in axes.lines if not str(line.get_label()).startswith("_"))]
 
 
 def _old(verdict: Verdict, slice_name: str, metric: str) -> float:

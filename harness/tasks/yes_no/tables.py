@@ -89,9 +89,8 @@ def by_condition(results: Sequence[Result]) -> Table:
         for start, result, name in _by_task(results)
         if result.metrics.keys() & (halves := [f"{name}/agreement", f"{name}/conflict"])
     ]
-    return Table(
-        "task by condition", "Accuracy by task and condition (%)", ["Model", "Task", "Agreement", "Conflict"], rows
-    )
+    headers = ["Model", "Task", "Agreement", "Conflict"]
+    return Table("task by condition", "Accuracy by task and condition (%)", headers, rows)
 
 
 def skill(results: Sequence[Result]) -> Table:
@@ -107,18 +106,15 @@ def skill(results: Sequence[Result]) -> Table:
         estimate, unit = row.get(metric, UNDEFINED), METRICS[metric].unit
         if metric == "d_prime" and row.get("yes_rate", UNDEFINED).value in (0, 1):
             return NO_VALUE  # With one answer to all, it would reflect only how many there are of each label.
-        return (
-            unit.interval(estimate)
-            if metric == "auroc"
-            else unit.cell(estimate.value, signed=metric == "criterion", symbol=True)
-        )
+        if metric == "auroc":
+            return unit.interval(estimate)
+        return unit.cell(estimate.value, signed=metric == "criterion", symbol=True)
 
     rows = [
         [*start, *(cell(result.metrics[name], metric) for metric in names)] for start, result, name in _by_task(results)
     ]
-    return Table(
-        "skill and bias", "Skill and bias", ["Model", "Task", *(METRICS[m].heading for m in names)], rows, note
-    )
+    headers = ["Model", "Task", *(METRICS[metric].heading for metric in names)]
+    return Table("skill and bias", "Skill and bias", headers, rows, note)
 
 
 def cmm(results: Sequence[Result]) -> Table:
@@ -133,17 +129,19 @@ def cmm(results: Sequence[Result]) -> Table:
     return Table("cmm", title, ["Model and task", "PA", "HR"], rows)
 
 
+OF_RESULTS = (answers, conditions, tasks, by_condition, skill, cmm)
+
+
 def changes(verdicts: Sequence[Verdict]) -> Table:
     def cell(verdict: Verdict, name: str) -> Cell:
         if not (check := verdict.check(name, "accuracy")):
             return NO_VALUE
         drop = verdict.detectable_drops[name]
         shown = PERCENT.cell(check.change, signed=True)
-        shown = (
-            replace(shown, aside="(none)")
-            if drop is None
-            else shown.with_aside("({})", PERCENT.cell(drop), "detectable")
-        )
+        if drop is None:
+            shown = replace(shown, aside="(none)")
+        else:
+            shown = shown.with_aside("({})", PERCENT.cell(drop), "detectable")
         return replace(shown, style="failed") if check in verdict.regressions else shown
 
     names = dict.fromkeys(name for verdict in verdicts for name in verdict.detectable_drops)

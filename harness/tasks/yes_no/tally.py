@@ -1,7 +1,6 @@
 """Counts answers per clip, by ground truth and by how they read. Every metric is a function of these counts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
@@ -31,59 +30,22 @@ def tally(part: Slice, groups: Sequence[int] | None = None) -> Floats:
     return counts
 
 
-@dataclass(frozen=True)
 class Confusion:
     """Named sums over the last three axes of an array of counts."""
 
-    cells: Floats
+    def __init__(self, cells: Floats) -> None:
+        self.cells, table = cells, cells.sum(-1)
+        self.true_yes, self.false_no = table[..., 0, 0], table[..., 0, 1]
+        self.false_yes, self.true_no = table[..., 1, 0], table[..., 1, 1]
+        self.truth_yes, self.truth_no = table[..., 0, :].sum(-1), table[..., 1, :].sum(-1)
+        self.total = self.truth_yes + self.truth_no
+        self.right = self.true_yes + self.true_no
+        self.said_yes = self.true_yes + self.false_yes
+        self.parsed = self.said_yes + self.true_no + self.false_no
 
     @cached_property
     def exact(self) -> "Confusion":
         return Confusion(self.cells[..., 1:])
-
-    @cached_property
-    def _table(self) -> Floats:
-        return self.cells.sum(-1)
-
-    @property
-    def true_yes(self) -> Floats:
-        return self._table[..., 0, 0]
-
-    @property
-    def false_no(self) -> Floats:
-        return self._table[..., 0, 1]
-
-    @property
-    def false_yes(self) -> Floats:
-        return self._table[..., 1, 0]
-
-    @property
-    def true_no(self) -> Floats:
-        return self._table[..., 1, 1]
-
-    @property
-    def truth_yes(self) -> Floats:
-        return self._table[..., 0, :].sum(-1)
-
-    @property
-    def truth_no(self) -> Floats:
-        return self._table[..., 1, :].sum(-1)
-
-    @property
-    def total(self) -> Floats:
-        return self.truth_yes + self.truth_no
-
-    @property
-    def right(self) -> Floats:
-        return self.true_yes + self.true_no
-
-    @property
-    def said_yes(self) -> Floats:
-        return self.true_yes + self.false_yes
-
-    @property
-    def parsed(self) -> Floats:
-        return self.said_yes + self.true_no + self.false_no
 
 
 EACH_CELL = Confusion(np.eye(int(np.prod(CELLS))).reshape(-1, *CELLS))

@@ -49,18 +49,8 @@ class YesNo(Task):
         return findings.bias_against_baseline(verdict)
 
     def tables(self, results: Sequence[Result]) -> Iterator[Table]:
+        yield from (table(results) for table in tables.OF_RESULTS)
         effects = decoder_effects(results)
-        yield from (
-            table(results)
-            for table in (
-                tables.answers,
-                tables.conditions,
-                tables.tasks,
-                tables.by_condition,
-                tables.skill,
-                tables.cmm,
-            )
-        )
         yield from (effects_table(effects), dominance_table(effects))
 
     def change_tables(self, verdicts: Sequence[Verdict]) -> Iterator[Table]:
