@@ -13,7 +13,6 @@ from .model.specs import split_name
 from .report.browser import Clips
 from .report.content import Report
 from .report.outputs import Outputs, baseline_files, dataset_files
-from .report.summary import section_summary
 from .results.baselines import Baseline, compare
 from .results.files import result_files, results_in
 from .results.result import Result
@@ -75,7 +74,7 @@ def report_on(paths: Sequence[Path], options: Options) -> Iterator[str]:
     try:
         report = Report(list(map(verdict, results)))
         for section in report.sections:
-            yield f"== {escaped(section.dataset)}\n\n{section_summary(section)}\n"
+            yield f"== {escaped(section.dataset)}\n\n{section}\n"
         yield f"{report.title}. {report.tally}"
         yield from (escaped(f"Wrote {portable(str(path))}") for path in outputs.write(report, clips))
     except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:

@@ -1,13 +1,14 @@
-"""Reads weights, and refuses any that do not fit."""
+"""Reads and writes weights, and refuses any that do not fit."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from avconflict.harness.base.errors import InputError, first_few
+from avconflict.harness.base.writing import replacing
 
 
 def account_for_tensors(source: Path, missing: Collection[str], unexpected: Collection[str]) -> None:
@@ -22,6 +23,12 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         return load_file(path)
     except (OSError, SafetensorError) as error:
         raise InputError(f"{path}: cannot be read: {error}") from None
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    # Not save_file, whose files only their owner can read.
+    with replacing(path) as scratch:
+        scratch.write_bytes(save({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, metadata))
 
 
 def check_fit(source: Path, expected: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> None:

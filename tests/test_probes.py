@@ -29,8 +29,8 @@ from avconflict.models.engine import Query, generate
 from avconflict.models.intervention import damp, intervening
 from avconflict.models.loading import load_family
 from avconflict.models.probes import heads, lens, patching, readout, steering
-from avconflict.models.probes import runner as probe_runner
 from avconflict.models.probes.subject import Subject
+from avconflict.models.probes.subject import run as run_probe
 from avconflict.models.tokens import Modality, join
 
 WRITERS = {"mini": write_tiny_mini, "qwen2.5": write_qwen25_omni, "qwen3": write_qwen3_omni, "gemma": write_gemma4}
@@ -251,9 +251,7 @@ def test_answers_and_probes_share_one_load_in_any_order_and_let_it_go(tmp_path):
         return outcome.replies[""].tokens, outcome.work.model_loads
 
     def probe(name, given=None, dtype="float32"):
-        result, work = probe_runner.run(
-            ProbeJob("", tuned, Probe(name, (CLIP,), scope, given or {}), inputs, dtype), cpu
-        )
+        result, work = run_probe(ProbeJob("", tuned, Probe(name, (CLIP,), scope, given or {}), inputs, dtype), cpu)
         return result, work.model_loads
 
     (tokens, first), (means, second) = answer(), probe("means")

@@ -6,8 +6,7 @@ import av
 import numpy as np
 import pytest
 
-from avconflict.training.scenes.dataset import DEMO_SEED, TRAINING_SEED, write_dataset
-from avconflict.training.scenes.labels import question_rows, source_row
+from avconflict.training.scenes.dataset import DEMO_SEED, TRAINING_SEED, question_rows, source_row, write_dataset
 from avconflict.training.scenes.plan import CLASSES, plan_clips
 
 DEMO = Path(__file__).parents[1] / "harness" / "demo"

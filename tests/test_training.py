@@ -26,9 +26,8 @@ from avconflict.harness.model.variants import read_record
 from avconflict.models.loading import load_family
 from avconflict.training import stages
 from avconflict.training.examples import read_clips
-from avconflict.training.loop import Trainer
+from avconflict.training.loop import STATE_FILE, Trainer
 from avconflict.training.loss import answer_ids, answer_logits, question_ids, summed_loss
-from avconflict.training.resume import STATE_FILE
 from avconflict.training.schedule import as_recorded
 from avconflict.training.stages import Stage, train
 

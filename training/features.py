@@ -8,19 +8,19 @@ from pathlib import Path
 
 import torch
 from accelerate import Accelerator
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 from torch import Tensor
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.files import digest
 from avconflict.harness.base.progress import progress_bar
-from avconflict.harness.base.writing import replacing
 from avconflict.harness.compute.devices import core_count
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.variants import Fusion
 from avconflict.models.family import Sense
 from avconflict.models.projector_family import ProjectorFamily
+from avconflict.models.tensors import write_tensors
 
 from .examples import Sample, TrainingClip
 
@@ -68,8 +68,8 @@ def cache_features(
                 }
             for (path, sense), decoded in zip(missing.items(), list(threads.map(read, missing.values())), strict=True):
                 if not problems:
-                    with torch.inference_mode(), replacing(path) as scratch:
-                        scratch.write_bytes(save({"features": sense.encode(decoded).contiguous()}))
+                    with torch.inference_mode():
+                        write_tensors(path, {"features": sense.encode(decoded)})
             advance(len(chunk))
     if problems:
         raise InputError("some clips cannot be used:\n" + "\n".join(f"  {line}" for line in sorted(set(problems))))

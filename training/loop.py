@@ -1,4 +1,4 @@
-"""The optimization loop, the same for every stage and family."""
+"""The optimization loop, the same for every stage and family, and the state that it resumes from."""
 
 import math
 from collections.abc import Sequence
@@ -9,21 +9,23 @@ from typing import TypeVar
 import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast, gather_object
+from safetensors import safe_open
+from safetensors.torch import load_file
 from torch import Tensor
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.progress import progress_bar
 from avconflict.models.projector_family import ProjectorFamily
+from avconflict.models.tensors import write_tensors
 
 from .alignment import align_projectors
 from .examples import TrainingClip
 from .features import Features
-from .loss import answer_logits, summed_loss
+from .loss import answer_logits, summed_loss, validate
 from .recipe import Recipe
-from .resume import load_state, save_state, saved_step
 from .schedule import Schedule
-from .validation import validate
 
+STATE_FILE = "unfinished.state"
 WARMUP_SHARE = 0.05
 MAX_GRADIENT_NORM = 1.0
 
@@ -33,6 +35,18 @@ Shared = TypeVar("Shared")
 def learning_rate_factor(step: int, steps: int) -> float:
     """A linear warm-up, then half a cosine."""
     return min(1, (step + 1) / (WARMUP_SHARE * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+def saved_step(folder: Path, identity: str) -> int:
+    """The number of steps done, or 0 if there is no state. `identity` covers all that the weights depend on."""
+    path = folder / STATE_FILE
+    if not path.exists():
+        return 0
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata()
+    if metadata["identity"] != identity:
+        raise InputError(f"{folder}: holds an unfinished run with other data or settings; use those, or another --out")
+    return int(metadata["step"])
 
 
 @dataclass
@@ -64,7 +78,7 @@ class Trainer:
         if len(set(gather_object([done]))) > 1:
             raise InputError(f"{folder}: not every process sees the saved state; put --out on a shared disk")
         if done:
-            load_state(folder, self._weights, self._optimizer)
+            self._load_state(folder)
         elif align_on and self.recipe.align_steps:
             align_projectors(self.family, align_on, self.features, self.recipe.align_steps, self.recipe.seed)
 
@@ -85,7 +99,7 @@ class Trainer:
                         metrics = validate(self.family, self._my_share(validate_on), self.features)
                     self.accelerator.log({f"validation/{name}": value for name, value in metrics.items()}, step)
                     if self.accelerator.is_main_process and step < steps:
-                        save_state(folder, identity, step, self._weights, self._optimizer)
+                        self._save_state(folder, identity, step)
                 advance(1)
         return metrics
 
@@ -114,6 +128,25 @@ class Trainer:
         self._optimizer.step()
         self._optimizer.zero_grad()
         return mean_loss
+
+    def _save_state(self, folder: Path, identity: str, step: int) -> None:
+        """As one file that is replaced whole."""
+        tensors = {f"weights/{name}": tensor for name, tensor in self._weights.items()}
+        for index, moments in self._optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
+        write_tensors(folder / STATE_FILE, tensors, {"identity": identity, "step": str(step)})
+
+    @torch.no_grad()
+    def _load_state(self, folder: Path) -> None:
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in load_file(folder / STATE_FILE).items():
+            kind, _, name = key.partition("/")
+            if kind == "weights":
+                self._weights[name].copy_(tensor)
+            else:
+                index, _, moment = name.partition("/")
+                moments.setdefault(int(index), {})[moment] = tensor.clone()
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
     def _my_share(self, items: Sequence[Shared]) -> Sequence[Shared]:
         return items[self.accelerator.process_index :: self.accelerator.num_processes]

@@ -1,8 +1,11 @@
-"""The loss on answer tokens, with each clip's questions packed on one prefix as in evaluation."""
+"""The loss on answer tokens, with each clip's questions packed on one prefix as in evaluation, and validation."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 
 import torch
+from accelerate.utils import gather_object
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
@@ -11,9 +14,9 @@ from avconflict.harness.media.perturbations import Inputs
 from avconflict.models.packing import pack
 from avconflict.models.projector_family import ProjectorFamily
 
-from .examples import Exchange
+from .examples import Exchange, TrainingClip
 from .features import Features
-from .schedule import Draw
+from .schedule import Draw, as_recorded
 
 
 def question_ids(family: ProjectorFamily, exchange: Exchange) -> list[int]:
@@ -45,3 +48,20 @@ def answer_logits(family: ProjectorFamily, draws: Sequence[Draw], features: Feat
 def summed_loss(answers: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
     """Each answer's mean loss per token, summed: a long caption weighs as much as a Yes."""
     return torch.stack([cross_entropy(logits, target) for logits, target in answers]).sum()
+
+
+@torch.no_grad()
+def validate(family: ProjectorFamily, my_clips: Sequence[TrainingClip], features: Features) -> dict[str, float]:
+    """Loss and Yes/No accuracy over all processes. An answer is right if greedy decoding would give exactly it."""
+    scores = []
+    for clip in my_clips:
+        answers = answer_logits(family, [(as_recorded(clip), None)], features)
+        for exchange, (logits, target) in zip(clip.exchanges, answers, strict=True):
+            scores.append(("loss", summed_loss([(logits, target)]).item()))
+            if exchange.is_yes_no:
+                right = float(torch.equal(logits.argmax(-1), target))
+                scores += [(name, right) for name in {"accuracy", f"accuracy/{exchange.task}".rstrip("/")}]
+    by_name = defaultdict(list)
+    for name, score in gather_object(scores):
+        by_name[name].append(score)
+    return {name: round(fmean(by_name[name]), 4) for name in sorted(by_name)}

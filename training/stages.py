@@ -26,9 +26,8 @@ from avconflict.models.projector_family import ProjectorFamily
 from . import trainable
 from .examples import TrainingClip, read_clips
 from .features import cache_features
-from .loop import Trainer
+from .loop import STATE_FILE, Trainer, saved_step
 from .recipe import Recipe, load_recipe
-from .resume import STATE_FILE, saved_step
 from .schedule import Schedule, split_off_validation
 
 # The stage that makes a base model such as `mini`: projectors only, no adapter.
@@ -95,9 +94,8 @@ def train(stage: Stage) -> TrainingRecord:
             trainable.checkpoint_gradients(family)
         accelerator.init_trackers(LOGS, init_kwargs={"tensorboard": {"purge_step": resumed_at + 1}})
         align_on = training if stage.sources and not start.variant else []
-        record.validation = Trainer(family, recipe, schedule, features, accelerator).fit(
-            stage.out, identity, align_on, validation
-        )
+        trainer = Trainer(family, recipe, schedule, features, accelerator)
+        record.validation = trainer.fit(stage.out, identity, align_on, validation)
 
     if accelerator.is_main_process:
         trainable.save_connector(family, stage.out)
@@ -129,6 +127,7 @@ def _describe(
 ) -> TrainingRecord:
     earlier = read_record(start.variant or start.base.folder())
     content = [(digests[clip.path], clip.picture_class, clip.sound_class, repr(clip.exchanges)) for clip in clips]
+    marks = {clip_mark(digests[clip.path]) for clip in clips}
     return TrainingRecord(
         stage=stage.name,
         base=stage.out.name if stage.name == PROJECTORS else start.base.source,
@@ -136,7 +135,5 @@ def _describe(
         fusion=recipe.fusion(stage.name),
         data={"file": stage.data.name, "clips": len(clips), "fingerprint": digest(content)[:16]},
         settings=recipe.model_dump() | {"dtype": dtype},
-        trained_on=sorted(
-            {*(clip_mark(digests[clip.path]) for clip in clips), *(earlier.trained_on if earlier else [])}
-        ),
+        trained_on=sorted(marks.union(earlier.trained_on if earlier else [])),
     )

@@ -3,18 +3,18 @@
 import dataclasses
 from pathlib import Path
 
-import torch
 from peft import LoraConfig
-from safetensors.torch import save
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.base.writing import replacing
 from avconflict.harness.model.unread_weights import ADAPTER_FILE
 from avconflict.harness.model.variants import CONNECTOR_FILE, Fusion
 from avconflict.models.projector_family import ProjectorFamily
+from avconflict.models.tensors import write_tensors
 
 from .recipe import Recipe
+
+METADATA = {"format": "pt"}
 
 
 def start_connector(family: ProjectorFamily, fusion: Fusion) -> None:
@@ -55,17 +55,11 @@ def checkpoint_gradients(family: ProjectorFamily) -> None:
 
 
 def save_connector(family: ProjectorFamily, out: Path) -> None:
-    _save(family.connector.state_dict(), out / CONNECTOR_FILE)
+    write_tensors(out / CONNECTOR_FILE, family.connector.state_dict(), METADATA)
 
 
 def save_adapter(family: ProjectorFamily, adapter: Path, base: str, out: Path) -> None:
     """As peft saves one. The config comes last, since it is what marks the folder as a model."""
-    _save(family.adapters.state(adapter), out / ADAPTER_FILE)
+    write_tensors(out / ADAPTER_FILE, family.adapters.state(adapter), METADATA)
     config = dataclasses.replace(family.adapters.config(adapter), base_model_name_or_path=base, inference_mode=True)
     config.save_pretrained(str(out))
-
-
-def _save(tensors: dict[str, torch.Tensor], path: Path) -> None:
-    # Not save_file, whose files only their owner can read.
-    with replacing(path) as scratch:
-        scratch.write_bytes(save({name: t.detach().contiguous() for name, t in tensors.items()}, {"format": "pt"}))

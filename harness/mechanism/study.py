@@ -101,7 +101,7 @@ class Study:
 
         def run(missing: Sequence[str]) -> Iterator[dict[str, Any]]:
             jobs = [ProbeJob(key, self.checkpoint, wanted[key], self._setup.inputs, runner.dtype) for key in missing]
-            in_replica = partial(run_in_models, "probes.runner:run")
+            in_replica = partial(run_in_models, "probes.subject:run")
             with progress_bar(label, len(jobs)) as advance:
                 for job, outcome in runner.pool_for(None).run(in_replica, jobs, split=lambda job: [job]):
                     result, work = (Failure(str(outcome)), Work()) if isinstance(outcome, ReplicaDied) else outcome

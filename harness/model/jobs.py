@@ -76,6 +76,12 @@ class Work:
     def __add__(self, other: "Work") -> "Work":
         return Work(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
 
+    def __str__(self) -> str:
+        return (
+            f"{self.answered:,} answered and {self.cached:,} from the store; {self.clips_encoded:,} clips encoded, "
+            f"{self.tokens_prefilled:,} tokens prefilled, model loads: {self.model_loads}"
+        )
+
 
 @dataclass
 class Outcome:

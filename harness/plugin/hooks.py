@@ -85,7 +85,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
     if SESSION not in config.stash:
         return (yield)
-    from .selection import slices_as_whole_words
+    from .planning import slices_as_whole_words
 
     with slices_as_whole_words(config, items):
         return (yield)

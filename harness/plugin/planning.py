@@ -1,6 +1,8 @@
-"""The parameters of a test, and the plan that the selected ones add up to."""
+"""The parameters of a test, how -k selects among them, and the plan that the selected ones add up to."""
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import product
@@ -10,7 +12,7 @@ import pytest
 
 from ..base.errors import InputError
 from ..configuration import Configuration, Run
-from ..data.questions import ALL, by_slice
+from ..data.questions import ALL, CONDITIONS, by_slice
 from ..model.checkpoints import BUILT_IN
 from ..results.result import GREEDY
 from ..results.task import Task
@@ -20,6 +22,8 @@ COMPARED_DECODERS = ("greedy", "avcd", "vcd", "vcd-star", "mad")
 
 Cell = tuple[str | None, str | None]
 """A slice and a metric."""
+# Stand-ins that no name holds, and that hold nothing a user would search for.
+KEYWORDS = {name: f"[{'+' * number}]" for number, name in enumerate((ALL, *CONDITIONS), 1)}
 
 
 @dataclass(frozen=True)
@@ -155,3 +159,30 @@ def needs_of(item: pytest.Item) -> Iterator[Need]:
             yield replace(need, run=replace(names.run, decoder=GREEDY), is_own=False)
         yield replace(need, gate=(names.slice, names.metric)) if fixtures & {"av_change", "av_drifts"} else need
     yield from also
+
+
+@contextmanager
+def slices_as_whole_words(config: pytest.Config, items: Sequence[pytest.Item]) -> Iterator[None]:
+    """Makes `-k all` and `-k conflict` mean those slices.
+
+    -k matches any part of any name: "all" is in "Hallucination" and "small", and "conflict" is a suite's folder.
+    """
+    typed = config.option.keyword
+    config.option.keyword = re.sub(r"[^\s()]+", lambda word: KEYWORDS.get(word[0].lower(), word[0]), typed)
+    for item in items if config.option.keyword != typed else ():
+        item.extra_keyword_matches.update(KEYWORDS[name] for name in KEYWORDS if _matches(item, name))
+    try:
+        yield
+    finally:
+        config.option.keyword = typed
+
+
+def _matches(item: pytest.Item, word: str) -> bool:
+    names = names_of(item)
+    if names is None:
+        return any(word in name.lower() for name in (*item.keywords, *item.listextrakeywords()))
+    if word in (names.slice or "").split("/"):
+        return True
+    own = [node.name.partition("[")[0] for node in item.listchain() if not isinstance(node, pytest.Directory)]
+    own += [marker.name for marker in item.iter_markers()]
+    return word in re.split(r"[\W_]+", " ".join(own[1:]).lower())

@@ -12,7 +12,6 @@ from ..base.files import PACKAGE_FOLDER
 from ..base.text import escaped, portable
 from ..report.content import Ending, Report
 from ..report.outputs import Outputs
-from ..report.summary import section_summary, work_line
 from .driver import Driver
 
 
@@ -54,9 +53,9 @@ class Reporter:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for section in self._report.sections:
             terminalreporter.section(f"avconflict: {escaped(section.dataset)}")
-            terminalreporter.write_line(f"\n{section_summary(section)}\n")
+            terminalreporter.write_line(f"\n{section}\n")
         work = self._driver.runner.work
-        for line in [work_line(work)] * bool(work.answered or work.cached) + self._closing_lines:
+        for line in [str(work)] * bool(work.answered or work.cached) + self._closing_lines:
             terminalreporter.write_line(escaped(line))
 
     def _properties(self) -> Iterator[tuple[str, float]]:

@@ -1,11 +1,14 @@
 """What a report says, whichever form it is written in."""
 
+import shutil
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ..base.text import escaped
 from ..results.display import Plot, Table
 from ..results.result import YES_NO
 from ..results.task import Task
@@ -64,6 +67,14 @@ class Section:
     @property
     def appendices(self) -> list[tuple[str, list[Any]]]:
         return [pair for task, _, results in self._by_task for pair in task.appendices(results).items()]
+
+    def __str__(self) -> str:
+        """For a terminal. The verdicts come last, where it leaves them in view."""
+        width = max(shutil.get_terminal_size((120, 24)).columns, 80)
+        bullet = textwrap.TextWrapper(width, initial_indent="* ", subsequent_indent="  ", break_on_hyphens=False)
+        findings = "\n".join(bullet.fill(escaped(finding)) for finding in self.findings)
+        verdicts = "\n".join(str(own) for own in self.verdicts if own.status != "not gated")
+        return "\n\n".join(filter(None, [*map(str, [*self.tables, *self.published]), findings, verdicts]))
 
 
 @dataclass(frozen=True)

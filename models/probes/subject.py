@@ -1,19 +1,25 @@
-"""A model as the probes see it: from a clip and its questions to a Trace."""
+"""A model as the probes see it, from a clip and its questions to a Trace, and running a probe on it in a replica."""
 
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from avconflict.harness.base import registry
+from avconflict.harness.compute.devices import Placement
+from avconflict.harness.compute.fill import Failure
+from avconflict.harness.mechanism.probes import ProbeJob
 from avconflict.harness.media.clip_files import ClipFiles
-from avconflict.harness.media.helpers import Decoding, in_this_process
+from avconflict.harness.media.helpers import Decoding, decoding_for, in_this_process
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.jobs import Work
 
 from ..family import Family
 from ..hooks import Site
 from ..loaded_model import LoadedModel
+from ..runner import describe, kept_with_family, loaded_family, model_thread
 from ..tokens import Tokens
 from .readout import Readout
 from .trace import Trace
@@ -45,3 +51,20 @@ class Subject(LoadedModel):
         trace = self.readout.at_the_first_word(partial(Trace, self.family, prefix, keep=list(keep)), questions)
         self.work.tokens_prefilled += len(trace.tokens)
         return trace
+
+
+def run(job: ProbeJob, placement: Placement) -> tuple[Any, Work]:
+    work = Work()
+    family = loaded_family(job.checkpoint.base, job.dtype, placement, work)
+    subject = kept_with_family[family] = kept_with_family.get(family) or Subject(family, decoding_for(placement))
+    return model_thread.submit(_run, subject, job, work).result(), work
+
+
+@torch.no_grad()
+def _run(subject: Subject, job: ProbeJob, work: Work) -> Any | Failure:
+    subject.work = work
+    subject.use(job.checkpoint.variant, job.inputs)
+    try:
+        return registry.load("probes", job.probe.name)(subject, job.probe)
+    except Exception as error:
+        return describe(error)

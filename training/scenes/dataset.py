@@ -4,8 +4,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from avconflict.harness.datatools.output import write_rows
+from avconflict.harness.datatools.wording import clip_questions, source_columns
 
-from .labels import question_rows, source_row
 from .mp4 import encode_silent_video, write_with_sound
 from .pictures import FRAME_RATE, draw_frames
 from .plan import Clip, Picture, plan_clips
@@ -13,6 +13,14 @@ from .sounds import SAMPLE_RATE, synthesize
 
 DEMO_SEED = 1
 TRAINING_SEED = 2
+CAPTIONS = {
+    "dog": "A dog walks to the {direction} and barks.",
+    "car": "A car drives to the {direction} with its engine running.",
+    "bell": "A bell swings back and forth and rings.",
+    "bird": "A bird flies to the {direction} and chirps.",
+    "rain": "Rain falls from a cloud and patters.",
+    "clock": "A clock ticks as its hands turn.",
+}
 
 
 def write_demo(folder: Path) -> None:
@@ -40,3 +48,14 @@ def _write_videos(folder: Path, clips: list[Clip]) -> None:
         silent_video = encode_silent_video(draw_frames(picture), FRAME_RATE)
         for clip in twins:
             write_with_sound(folder / f"{clip.video_id}.mp4", silent_video, synthesize(clip.sound), SAMPLE_RATE)
+
+
+def question_rows(clip: Clip) -> list[dict[str, str]]:
+    """Return the clip's questions in AVHBench's format."""
+    seen, heard = clip.picture.kind, clip.sound.kind
+    caption = None if clip.audio_swapped else CAPTIONS[seen].format(direction=clip.picture.direction)
+    return clip_questions(clip.video_id, seen, heard, [seen, clip.foil], caption)
+
+
+def source_row(clip: Clip) -> dict[str, str | bool | None]:
+    return source_columns(clip.video_id, clip.twin_id, clip.picture.kind, clip.sound.kind)
