@@ -126,7 +126,7 @@ class AnalysisTask(Task):
     def why_it_cannot_fail(self, result: Result) -> None:
         """Any value can drift."""
 
-    def tables(self, results: Sequence[Any]) -> Iterator[Table]:
+    def tables(self, results: Sequence[Analysis]) -> Iterator[Table]:
         rows = [
             [own.label, name, *(metric.unit.interval(row.get(key)) for key, metric in self.metrics.items())]
             for own in results

@@ -152,8 +152,8 @@ class Task(Named):
             return f"next to no answer scores on {' or '.join(falling)}"
         return None
 
-    def tables(self, results: Sequence[Result]) -> Iterator[Table]:
-        """For the results of one data set, as are the methods below."""
+    def tables(self, results: Sequence[Any]) -> Iterator[Table]:
+        """For one data set's results, of its `result_type`, as are the methods below."""
         names = [name for name in self.metrics if any(name in row for own in results for row in own.metrics.values())]
         rows = [
             [result.label, name, COUNT.cell(len(part.items))]
