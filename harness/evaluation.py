@@ -6,12 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from .base.errors import InputError, NoResult, NotApplicable
+from .base.files import digest
 from .base.text import portable
 from .compute.fill import Failure
 from .data.own_reader import own_reader
 from .data.questions import Question
 from .data.reading import reasons_from_the_start, shows_reasoning
 from .mechanism.study import Study
+from .media.clip_files import ClipFiles
 from .model.jobs import Reply
 from .model.kinds import Setup
 from .model.runner import Ask, Runner
@@ -87,7 +89,7 @@ def _answered(asks: Mapping[Case, Asks], runner: Runner) -> dict[Case, Result]:
 
 
 def _result(case: Case, asks: Asks, replies: Mapping[Ask, Reply], remarks: Mapping[Ask, str], runner: Runner) -> Result:
-    marks = {video: files.content(runner.digests)[:8] for video, files in case.clips.items()}
+    marks = _clip_marks(asks, runner)
     items = {
         question.id: case.task.merged(
             _item(question, replies[ask], case, marks[question.video]),
@@ -104,6 +106,17 @@ def _result(case: Case, asks: Asks, replies: Mapping[Ask, Reply], remarks: Mappi
     notes += [f"{number:,} of {len(items):,} answers {remark}" for remark, number in remarked.items()]
     provenance = runner.provenance(case.model, case.setup) | case.task.wording(case.prompting)
     return scored(case, items, runner, provenance, notes)
+
+
+def _clip_marks(asks: Asks, runner: Runner) -> dict[str, str]:
+    """Of the files that stood for each clip, those swapped in included. Muted and black, any would do."""
+    given: dict[str, dict[ClipFiles, None]] = defaultdict(dict)
+    for name, own in asks.items():
+        for question, ask in own.items():
+            if not (name and ask.setup.inputs.mute and ask.setup.inputs.blank):
+                given[question.video][ask.clip] = None
+    contents = {video: [files.content(runner.digests) for files in own] for video, own in given.items()}
+    return {video: (digest(own) if own[1:] else own[0])[:8] for video, own in contents.items()}
 
 
 def _analysed(case: Case, runner: Runner) -> Result | NoResult:

@@ -64,6 +64,14 @@ def test_calibration_error_by_hand():
     assert estimate("calibration_error", pairs).value == pytest.approx(0.4 * 0.45 + 0.6 * 0.15)
 
 
+def test_the_interval_of_a_calibrated_models_error_reaches_zero_and_a_skewed_ones_does_not():
+    random = np.random.default_rng(0)
+    p_yes = random.random(600)
+    is_yes = random.random(600) < p_yes
+    calibrated, skewed = (estimate("calibration_error", zip(is_yes, p, strict=True)) for p in (p_yes, p_yes / 2))
+    assert calibrated.low == 0 and 0.1 < skewed.low < 0.25 < skewed.high
+
+
 def test_a_slice_has_no_auroc_unless_every_answer_has_a_probability():
     assert estimate("auroc", [(True, 0.9), (False, 0.1), (False, None)]) is None
 

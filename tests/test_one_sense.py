@@ -61,7 +61,7 @@ class Deaf(Reporter):
 
 class ByPath:
     def answer(self, clip, prompts):
-        return [clip.path.name]
+        return [f"{clip.path.name} {len(type(clip)(clip.path).sound())}"]
 """
 
 
@@ -107,8 +107,7 @@ def test_a_clip_gives_what_is_given_and_nothing_else(wav):
         Clip(PICTURE_ONLY, mute=True).sound()
     with pytest.raises(InputError, match="given without a picture"):
         Clip(SOUND_ONLY, blank=True).frames([0])
-    with pytest.raises(InputError, match="not one whole file"):
-        both.path.read_bytes()
+    assert np.array_equal(Clip(both.path).sound(), NOISE)
     with pytest.raises(InputError, match=r"no_audio\.mp4: no audio track"):
         Clip(ClipFiles(VIDEO, MEDIA / "no_audio.mp4"))
 
@@ -240,7 +239,7 @@ def test_a_python_model_gets_each_kind_of_clip_and_never_a_stale_answer(wav, tmp
     second = ask(tmp_path, "python:own:Reporter", *"???", clips=clips, revision="1")
     assert (second.texts, second.work.cached) == (["True 8000", "True False", "False 8000"], 1)
     whole, joined = ask(tmp_path, "python:own:ByPath", *"??", clips=[VIDEO, clips[0]]).texts
-    assert whole == VIDEO.name and "use clip.files in place of clip.path" in joined
+    assert whole != joined == f"{VIDEO.name} 8000"
 
 
 def test_the_notes_say_what_was_withheld_and_bad_files_are_listed_at_once(wav, tmp_path):

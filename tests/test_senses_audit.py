@@ -1,16 +1,19 @@
 """The audit of which sense an answer rests on, against models that are built to rest on one."""
 
+import shutil
 from collections import Counter
 from functools import cache
 
 import numpy as np
 import pytest
 from support.made_up import dataset, question_rows, run, write_json, write_predictions
-from support.planted_senses import Planted
-from support.suite import suite
+from support.planted_senses import SOURCES, Planted
+from support.suite import DEMO_VIDEOS, suite
 
 import avconflict
 from avconflict.harness.data.questions import ALL, MATCHING_TASK, SIGHT_TASK, SOUND_TASK
+from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.for_programs import video_file
 from avconflict.harness.results.items import Item
 from avconflict.harness.tasks.senses.diagnosis import diagnose
 
@@ -37,6 +40,7 @@ def audited(name):
         ("picture only", "ignores it", "uses it"),
         ("sound only", "uses it", "ignores it"),
         ("prior only", "ignores it", "ignores it"),
+        ("bad threshold", "threshold", "threshold"),
         ("sound never arrives", "never arrives", "uses it"),
     ],
 )
@@ -69,7 +73,7 @@ def test_a_model_that_uses_both_follows_each_and_its_shares_add_up():
 
 def test_the_prior_is_asked_once_per_wording():
     result, model = audited("both")
-    without_a_clip = Counter(text for files, text in model.asked if not files.paths)
+    without_a_clip = Counter(text for given, text in model.asked if not any(given))
     assert set(without_a_clip.values()) == {1} and len(without_a_clip) == len({i.text for i in result.items.values()})
 
 
@@ -77,17 +81,16 @@ def test_a_model_that_needs_its_senses_is_asked_muted_and_black_in_their_place()
     model = Planted()
     model.optional = ()
     result = avconflict.evaluate(model, task="senses", limit=12)
-    assert all(files.picture and files.sound for files, _ in model.asked)
+    assert all(all(given) for given, _ in model.asked)
     assert diagnose(result, "sound").uses_it and "muted or black" in str(result)
 
 
 def test_starting_to_ignore_the_sound_is_red_at_equal_accuracy(tmp_path):
     agreeing = [item for item in audited("both")[0].items.values() if item.condition == "agreement"]
     rows = [{"video_id": item.video, "task": item.task, "text": item.text, "label": item.label} for item in agreeing]
-    videos = avconflict.harness.data.datasets.DEMO_FILE.parent / "videos"
     old, new = (
         avconflict.evaluate(
-            Planted(**PLANTED[name]), write_json(tmp_path / "q.json", rows), task="senses", videos=videos
+            Planted(**PLANTED[name]), write_json(tmp_path / "q.json", rows), task="senses", videos=DEMO_VIDEOS
         )
         for name in ("both", "picture only")
     )
@@ -97,6 +100,67 @@ def test_starting_to_ignore_the_sound_is_red_at_equal_accuracy(tmp_path):
     failed = {(check.slice, check.metric) for check in avconflict.compare(stored, new).regressions}
     assert (SOUND_TASK, "sound_reliance") in failed and (SIGHT_TASK, "picture_reliance") not in failed
     assert not avconflict.compare(stored, old).regressed and "p_yes" not in (tmp_path / "baseline.json").read_text()
+
+
+def test_reliance_is_gated_where_no_task_tells_the_senses_apart(tmp_path):
+    agreeing = [item for item in audited("both")[0].items.values() if item.condition == "agreement"]
+    agreeing = [item for item in agreeing if item.task != MATCHING_TASK]
+    data = write_json(tmp_path / "q.json", [{"video": i.video, "text": i.text, "label": i.label} for i in agreeing])
+    old, new = (
+        avconflict.evaluate(Planted(**PLANTED[name]), data, task="senses", videos=DEMO_VIDEOS)
+        for name in ("both", "picture only")
+    )
+    failed = {check.metric for check in avconflict.compare(old, new).regressions}
+    assert "sound_reliance" in failed and "picture_reliance" not in failed
+
+
+class OpensFiles:
+    def __init__(self, opened):
+        self._opened = opened
+
+    def answer(self, clip, prompts):
+        return ["Yes" if Clip(getattr(clip, self._opened)).sound().any() else "No"] * len(prompts)
+
+
+@pytest.mark.parametrize("opened", ["path", "files"])
+def test_a_model_that_decodes_for_itself_gets_the_changed_clip(opened):
+    for settings, heard in [({}, "Yes"), ({"mute": True}, "No"), ({"perturb": "shift:seconds=9"}, "No")]:
+        assert {i.reading for i in avconflict.evaluate(OpensFiles(opened), limit=1, **settings).items.values()} == {
+            heard
+        }
+
+
+def test_a_clip_with_no_sound_track_does_not_stop_the_audit_of_a_deaf_model(tmp_path):
+    for number, source in enumerate(sorted(DEMO_VIDEOS.iterdir())[:4]):
+        written = video_file(Clip(source), tmp_path, drop_sound=number == 0)
+        shutil.copy(written, tmp_path / f"{number}.mp4")
+    data = write_json(tmp_path / "q.json", [{"video": n, "text": "Is a dog seen?", "label": "No"} for n in range(4)])
+    (model := Planted(hearing=None)).hears = False
+    assert len(avconflict.evaluate(model, data, task="senses", videos=tmp_path).items) == 4
+
+
+def test_other_swaps_than_the_baselines_are_incomparable_and_damaged_sources_refused(tmp_path):
+    rows = [{"video": video, "text": "Is a dog heard?", "label": "No"} for video in list(SOURCES)[:30]]
+    data, sources = write_json(tmp_path / "q.json", rows), tmp_path / "sources.json"
+    old = avconflict.evaluate(Planted(), data, task="senses", videos=DEMO_VIDEOS)
+    write_json(sources, list(SOURCES.values()))
+    with pytest.raises(avconflict.InputError, match=r"incomparable.*sources\.json"):
+        avconflict.compare(old, avconflict.evaluate(Planted(), data, task="senses", videos=DEMO_VIDEOS))
+    sources.write_text(sources.read_text()[:-9])
+    with pytest.raises(avconflict.InputError, match=r"sources\.json"):
+        avconflict.evaluate(Planted(), data, task="senses", videos=DEMO_VIDEOS)
+
+
+def test_answers_that_cannot_be_read_are_named_before_any_other_cause():
+    rows = question_rows(40)
+    assert diagnose(made_up(rows, lambda q: "I cannot say", lambda q: ""), "sound").cause == "unreadable"
+    shown = str(run(dataset(rows), lambda q: q.label if int(q.video) % 4 < 2 else "I cannot say"))
+    assert "50% of its answers do not read as yes or no; it is right on 100.0% of the rest" in shown
+
+
+def test_a_perturbed_run_is_not_diagnosed_by_labels_that_no_longer_hold():
+    shown = str(avconflict.evaluate(Planted(), limit=6, perturb="mute"))
+    assert "only the score kept" in shown and "chance" not in shown.partition("* ")[2]
 
 
 def made_up(rows, own, swapped, **fields):

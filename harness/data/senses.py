@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
+from unicodedata import normalize
 
 from ..base.errors import InputError
 from .questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK, Question
@@ -51,7 +52,7 @@ def sense_of(question: Question) -> Sense | None:
 @lru_cache(maxsize=2**14)
 def subject(text: str) -> str:
     """What is asked about, so that a question on hearing a dog meets one on seeing it."""
-    return " ".join(re.findall(r"[^\W_]+", _FRAME.sub(" ", text.casefold())))
+    return " ".join(re.findall(r"[^\W_]+", _FRAME.sub(" ", normalize("NFC", text).casefold())))
 
 
 class Knowledge:
@@ -78,6 +79,8 @@ class Knowledge:
             rows = read_rows(path, [["video_id"], ["sound_class"]])
             named = {(row.required(["video_id"]), s): row.optional([f"{s}_class"]) for row in rows for s in SENSES}
         except InputError:
+            if path.is_file() and b"sound_class" in path.read_bytes():
+                raise
             return {}
         return {key: subject(name) for key, name in named.items() if name}
 

@@ -14,14 +14,13 @@ from PIL import Image
 from ..base.errors import InputError
 from ..compute.replicas import MEDIA_SECONDS, scratch_folder, time_limit
 from .clip_files import ClipFiles
-from .copies import write_copy
 from .decode import read_frames, read_frames_with_decord, read_sound
 from .helpers import Decoding, in_this_process
 from .inspection import AudioTrack, MediaError, VideoTrack, probe_clip
 from .perturbations import Inputs, Perturbation
 from .sound import SAMPLE_RATE
 
-__all__ = ["BLANK_KEY", "MUTE_KEY", "SAMPLE_RATE", "Clip", "Size", "even_picks", "open_clip"]
+__all__ = ["BLANK_KEY", "MUTE_KEY", "SAMPLE_RATE", "ChangedFiles", "Clip", "Size", "even_picks", "open_clip"]
 
 BLANK_KEY, MUTE_KEY = "blank-", "mute-"
 READERS = {"pyav": read_frames, "decord": read_frames_with_decord}
@@ -69,17 +68,21 @@ class Clip:
 
     @cached_property
     def path(self) -> Path:
-        """The original or, where a plain decoder would misread that, a mended copy that lasts as long as this object.
+        """One video file of the clip as it is given, for a model that decodes for itself.
 
-        Raises if reading one file would miss the clip's sound, or take in a sense that is withheld.
+        It is the original if that will do, and else a copy that lasts as long as this object.
         """
-        if self.files.whole is None:
-            raise MediaError(f"{self.files}: this clip is not one whole file; use clip.files in place of clip.path")
-        whole, video, audio = self.files.whole, self.info.video, self.info.audio
-        if not self.info.mends:
-            return whole
-        sound = self._decoding(read_sound, whole, audio) if audio and audio.mends else None
-        return write_copy(whole, self._folder, video, audio, sound).rename(self._folder / whole.name)
+        from .for_programs import video_file
+
+        original = self._picture_file
+        if self.files.whole and not self.is_changed and not self.info.mends:
+            return original
+        copy = video_file(self, self._folder)
+        return copy.rename(self._folder / original.name) if copy.parent == self._folder else copy
+
+    @property
+    def is_changed(self) -> bool:
+        return self.mute or self.blank or self.changes_sound or self.changes_frames
 
     @cached_property
     def _folder(self) -> Path:
@@ -159,13 +162,6 @@ class PerturbedClip(Clip):
         self._original, self._perturbation = original, perturbation
         self.changes_sound, self.changes_frames = map(perturbation.changes, ("sound", "frames"))
 
-    @cached_property
-    def path(self) -> Path:
-        """A changed copy, or a model that decodes for itself would be scored on the clean clip."""
-        from .for_programs import video_file
-
-        return video_file(self, self._folder) if self.files.whole else self._original.path
-
     def frames(self, indices: Sequence[int], size: Size | None = None) -> NDArray[np.uint8]:
         if not self.changes_frames:
             return self._original.frames(indices, size)
@@ -190,6 +186,25 @@ class PerturbedClip(Clip):
             given = f"{array.dtype} {list(array.shape)}" if is_array else f"a {type(array).__name__}"
             raise InputError(f"the perturbation {self._perturbation} must keep the type and shape, but gave {given}")
         return np.ascontiguousarray(array)
+
+
+class ChangedFiles:
+    """A changed clip whose `files` are changed too, or a model that opens them would be scored on the clean ones."""
+
+    def __init__(self, clip: Clip) -> None:
+        self._clip = clip
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._clip, name)
+
+    @cached_property
+    def files(self) -> ClipFiles:
+        from .for_programs import wav_file
+
+        clip = self._clip
+        if clip.files.whole:
+            return ClipFiles.of(clip.path)
+        return ClipFiles(clip.files.picture and clip.path, clip.files.sound and wav_file(clip, clip._folder))
 
 
 def _read_at_size(

@@ -4,7 +4,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -118,7 +118,13 @@ class Runner:
         if not setup.perturbation or not setup.perturbation.changes("rearranged"):
             return clips
         self.check_clips((clip, False) for clip in clips.values())
-        return setup.perturbation.rearranged(clips, dataset, self.inspect)
+        given = setup.perturbation.rearranged(clips, dataset, self.inspect)
+        # Apart from its picture, a file with no sound track is no clip.
+        trackless = {clip.sound for clip in clips.values() if not self.clips[clip].sound}
+        return {
+            video: replace(files, sound=None) if not files.whole and files.sound in trackless else files
+            for video, files in given.items()
+        }
 
     def clip_key(self, clip: ClipFiles) -> str:
         return self.clips[clip].key(clip.content(self.digests))

@@ -14,7 +14,7 @@ from ..compute.replicas import ReplicaDied
 from ..media.perturbations import Inputs
 from .descriptions import Description
 from .door import run_in_models
-from .external import ENDPOINT, HONOURED_INPUTS, External
+from .external import ENDPOINT, HONOURED_INPUTS, PYTHON, External
 from .jobs import ENGINE_VERSION, ClipRequests, Job, Outcome
 from .kinds import Model, Outcomes, Setup
 from .reuse import Reuse
@@ -75,7 +75,10 @@ class TextOnlyModel(Model):
 
     def key(self, runner: Runner, setup: Setup) -> str:
         # A command or a URL is no part of the provenance, since it names a machine's paths and hosts.
-        return digest(self.provenance(runner, setup), self.external.target)
+        key = digest(self.provenance(runner, setup), self.external.target)
+        # Version 0.2 gave Python models the clean files even so, and what they said then must not be served.
+        is_emptied = self.external.kind == PYTHON and (setup.inputs.mute or setup.inputs.blank)
+        return digest(key, "changed files") if is_emptied else key
 
     def shelf(self, runner: Runner, asks: Mapping[str, Ask]) -> Shelf | None:
         def ask_again(keys: Sequence[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 from pkgutil import resolve_name
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from pydantic import BaseModel, Field, InstanceOf, ValidationError
 
@@ -14,7 +14,7 @@ from avconflict.harness.compute.devices import Placement
 from avconflict.harness.compute.fill import Failure
 from avconflict.harness.compute.replicas import scratch_folder
 from avconflict.harness.data.prompting import Prompt
-from avconflict.harness.media.clip import open_clip
+from avconflict.harness.media.clip import ChangedFiles, Clip, open_clip
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.descriptions import Description, weight_files
 from avconflict.harness.model.external import ENDPOINT, PYTHON, WORKER, External
@@ -63,6 +63,8 @@ class RunningModel:
 
     def _answer(self, wanted: ClipRequests) -> list[Answer]:
         clip = open_clip(wanted.files, wanted.inputs)
+        if clip.is_changed and self.description.model.kind == PYTHON:
+            clip = cast(Clip, ChangedFiles(clip))
         prompts = [request.prompt for request in wanted.requests]
         answers = self._model.answer(clip, [p if self.description.takes_before else p.joined() for p in prompts])
         with suppress(ValidationError):

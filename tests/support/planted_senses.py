@@ -27,9 +27,9 @@ class Planted:
         self.asked = []
 
     def answer(self, clip, prompts):
-        self.asked += [(clip.files, prompt.text) for prompt in prompts]
+        self.asked += [((clip.has_picture, clip.has_sound), prompt.text) for prompt in prompts]
         held = {
-            "sound": classes().get(clip.sound_key) if clip.has_sound else None,
+            "sound": classes().get(clip.sound_key) if clip.info.audio else None,
             "picture": classes().get(clip.picture_key) if clip.has_picture else None,
         }
         heard, seen = (held.get(sense) for sense in self._by)

@@ -1,19 +1,20 @@
 """Whether a model's score rests on a sense and, if not, which of the three causes it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from ...base.text import percent
 from ...data.reading import NO
-from ...data.senses import Sense, sense_of
+from ...data.senses import OTHER, Sense, sense_of
 from ...results.gate import is_too_small
 from ...results.items import Item, Slice
 from ...results.result import Result
-from .metrics import EMPTIED, METRICS, POINTS, RELIANCE
+from ..yes_no.confidence import CONFIDENCE_METRICS
+from .metrics import EMPTIED, METRICS, POINTS, RELIANCE, said
 
-Cause = Literal["uses it", "never arrives", "ignores it", "not needed", "too few clips"]
+Cause = Literal["uses it", "never arrives", "ignores it", "threshold", "unreadable", "not needed", "too few clips"]
 LEVEL = 0.025
 SMALLEST_RELIANCE = 0.01
 # A reliance this large that is still not significant calls for more clips, and not for a verdict.
@@ -21,6 +22,7 @@ UNSETTLED_FROM = 0.1
 # Float32 rounding moves a logit by far less from one batch to another.
 LOGIT_MOVE = 1e-3
 TOKENS = {"sound": "audio", "picture": "video"}
+SENSED = {"sound": "hears", "picture": "sees"}
 VERBS = {"sound": "listen", "picture": "look"}
 
 
@@ -45,22 +47,41 @@ def diagnose(result: Result, sense: Sense) -> Diagnosis:
         return Diagnosis("not needed", f"cannot tell if it {verb}s: {result.dataset} gives no clip a {sense}")
     if sign := _sign_of_not_arriving(result, every, sense):
         return Diagnosis("never arrives", f"does not {verb}: the {sense} never arrives, since {sign}")
+    if (unread := sum(not said(item) for item in every)) > len(every) / 2:
+        return Diagnosis(
+            "unreadable", f"shows no sign that it {verb}s: {unread:,} of {len(every):,} answers cannot be read"
+        )
     own = [item for item in every if sense_of(item) == sense]
-    part, what = Slice("", own or every), f"its score on {f'questions about the {sense}' if own else 'all questions'}"
+    possible = [item for item in every if sense_of(item) != OTHER[sense]]
+    if not possible:
+        return Diagnosis("not needed", f"cannot tell if it {verb}s: all questions are about the {OTHER[sense]}")
+    if own and len(own) < len(possible) / 10 and is_too_small(Slice("", own)):
+        own = []  # A few that happen to name it must not speak for a data set.
+    part = Slice("", own or possible)
+    what = f"its score on questions {'about' if own else 'that may need'} the {sense}"
     reliance = RELIANCE[sense].estimate(part)
+    assert reliance
     drop = f"{POINTS.interval(reliance, signed=True)} points"
     score = percent(METRICS["accuracy"].values(part).mean())
     figures = f"{what} is {score}, and the clip's own {sense} adds {drop} over another's"
     if RELIANCE[sense].paired(part).p_rose <= LEVEL and (reliance.value or 0) > SMALLEST_RELIANCE:
         return Diagnosis("uses it", f"{verb}s: {figures}")
+    if areas := _ranked_by(part, sense):
+        cause = f"it ranks by the {sense} (AUROC {areas[0]:.2f}, and {areas[1]:.2f} with another's)"
+        return Diagnosis(
+            "threshold", f"does not act on what it {SENSED[sense]}: {cause}, but its threshold is off; {figures}"
+        )
     if not own or not any(item.label != NO for item in own):
-        unknown = "all are answered No, with any" if own else "none is known to be about the"
+        unknown = "all are answered No, with any" if own else "next to none is known to be about the"
         return Diagnosis(
             "not needed",
             f"cannot tell if it {verb}s: the questions may not need it, since {unknown} {sense}; {figures}",
         )
-    if is_too_small(part) or (reliance.value or 0) >= UNSETTLED_FROM:
-        return Diagnosis("too few clips", f"cannot tell if it {verb}s on so few clips: {figures}")
+    if is_too_small(part) or (reliance.value or 0) >= UNSETTLED_FROM or (reliance.low or 0) > 0:
+        moved = np.count_nonzero(RELIANCE[sense].paired(part).per_clip)
+        return Diagnosis(
+            "too few clips", f"cannot tell if it {verb}s on so few clips: {figures}, from {moved:,} that moved"
+        )
     is_proven = any(item.input_tokens for item in every) or _logit_move(every, sense)
     arrives = (
         f"the {sense} arrives"
@@ -70,6 +91,16 @@ def diagnose(result: Result, sense: Sense) -> Diagnosis:
     return Diagnosis(
         "ignores it", f"does not {verb}: {arrives} and the questions need it, but it ignores it; {figures}"
     )
+
+
+def _ranked_by(part: Slice, sense: Sense) -> tuple[float, float] | None:
+    """Its AUROC with the clip's own and with another's, if the first is clearly higher."""
+    swapped = Slice("", [replace(item, p_yes=(item.p_yes_under or {}).get(f"swap_{sense}")) for item in part.items])
+    auroc = CONFIDENCE_METRICS["auroc"]
+    if any(item.p_yes is None for item in (*part.items, *swapped.items)) or not auroc.applies("", part.items):
+        return None
+    gain = auroc.pair(swapped, part)
+    return (gain.new or 0, gain.old or 0) if gain.p_rose <= LEVEL and gain.change >= UNSETTLED_FROM else None
 
 
 def _sign_of_not_arriving(result: Result, items: list[Item], sense: Sense) -> str | None:

@@ -13,6 +13,7 @@ from ...results.items import Item, Slice
 from ...results.metric import Bad, Metric
 from ...stats.estimates import DECIMALS, Estimate, rounded
 from ...stats.paired import Paired
+from ...stats.resampling import Floats
 from ..open_answers.qa import matches, normalised
 
 PERTURBATIONS = {
@@ -65,21 +66,37 @@ class Among(Metric):
 class Difference(Metric):
     """Of right answers between two runs, so that its interval is a paired one."""
 
-    def __init__(self, heading: str, value: Callable[[Item], float], of: Sense | None = None) -> None:
+    def __init__(self, heading: str, value: Callable[[Item], float]) -> None:
         super().__init__(heading, value, unit=POINTS)
-        self._sense = of
+
+    def counted(self, part: Slice) -> Floats:
+        return np.ones(len(part.items))
 
     def paired(self, part: Slice) -> Paired:
-        return Paired(np.zeros(len(part.items)), self.values(part), np.ones(len(part.items)), part.clips)
+        return Paired(np.zeros(len(part.items)), self.values(part), self.counted(part), part.clips)
 
-    def estimate(self, part: Slice) -> Estimate:
+    def estimate(self, part: Slice) -> Estimate | None:
         paired = self.paired(part)
-        value, low, high = (rounded(number, DECIMALS) for number in (paired.change, *paired.interval()))
-        return Estimate(value, low, high, paired.n)
+        value, low, high = (rounded(own, DECIMALS) for own in np.clip([paired.change, *paired.interval()], -1, 1))
+        return Estimate(value, low, high, paired.n) if paired.n else None
+
+    def pair(self, old: Slice, new: Slice) -> Paired:
+        return Paired(self.values(old), self.values(new), self.counted(new), new.clips)
+
+
+class Reliance(Difference):
+    """By a swap, since silence or darkness can derail a model that makes no use of what they replace."""
+
+    def __init__(self, sense: Sense) -> None:
+        super().__init__(f"Reliance on the {sense}", lambda item: item.is_right - is_right_under(item, f"swap_{sense}"))
+        self._other = OTHER[sense]
+
+    def counted(self, part: Slice) -> Floats:
+        """To lean less on the sound for questions about the picture is no loss."""
+        return np.array([sense_of(item) != self._other for item in part.items], float)
 
     def applies(self, slice_name: str, questions: Sequence[Question]) -> bool:
-        """To lean less on the sound for questions about the picture is no loss."""
-        return self._sense is None or all(sense_of(question) != OTHER[self._sense] for question in questions)
+        return any(sense_of(question) != self._other for question in questions)
 
 
 def _shapley(sense: Sense) -> Difference:
@@ -93,7 +110,7 @@ def _shapley(sense: Sense) -> Difference:
         )
         return sum(gains) / 2
 
-    return Difference(f"{sense.capitalize()}'s share", value, sense)
+    return Difference(f"{sense.capitalize()}'s share", value)
 
 
 def _says_yes(heading: str, name: str, among: Callable[[Question], bool]) -> Among:
@@ -108,12 +125,6 @@ def _under(name: str) -> dict[str, Metric]:
     }
 
 
-def _reliance(sense: Sense) -> Difference:
-    """By a swap, since silence or darkness can derail a model that makes no use of what they replace."""
-    name = f"swap_{sense}"
-    return Difference(f"Reliance on the {sense}", lambda item: item.is_right - is_right_under(item, name), sense)
-
-
 def _follows(sense: Sense) -> Among:
     def value(item: Item) -> bool:
         return item.reading is not None and item.is_right == (claimed_sense(item) == sense)
@@ -125,7 +136,7 @@ def _is_contested(question: Question) -> bool:
     return question.contested
 
 
-RELIANCE = {sense: _reliance(sense) for sense in SENSES}
+RELIANCE = {sense: Reliance(sense) for sense in SENSES}
 METRICS: dict[str, Metric] = {
     "accuracy": Metric("Score"),
     **{f"{sense}_reliance": RELIANCE[sense] for sense in SENSES},

@@ -1,6 +1,7 @@
 """Skill against threshold: the metrics of `p_yes`. A slice has them only if every answer in it has one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,9 @@ from ...data.reading import YES
 from ...results.display import Unit
 from ...results.items import Slice
 from ...results.metric import Metric
-from ...stats.estimates import UNDEFINED, Estimate, Resampled, mean_score
+from ...stats.estimates import DECIMALS, UNDEFINED, Estimate, Resampled, mean_score, rounded
 from ...stats.paired import Paired
-from ...stats.resampling import SEED, Floats, resample
+from ...stats.resampling import CONFIDENCE, SEED, Floats, resample
 
 FOLDS = 5
 BINS = 10
@@ -112,7 +113,12 @@ class CalibrationError(OfConfidence):
         np.add.at(per_clip, (part.clips, bins), errors)
         per_clip[:, BINS] = np.bincount(part.clips)
         totals = resample(per_clip)
-        return Estimate.of(self.values(part).mean(), np.abs(totals[:, :BINS]).sum(1) / totals[:, BINS], len(errors))
+        gaps, value = totals[:, :BINS] / totals[:, BINS:], self.values(part).mean()
+        # Noise only adds to it, so the lower end comes from how far the bins' gaps stray: the triangle inequality.
+        stray = np.quantile(np.abs(gaps - per_clip[:, :BINS].sum(0) / len(errors)).sum(1), CONFIDENCE)
+        return replace(
+            Estimate.of(value, np.abs(gaps).sum(1), len(errors)), low=rounded(max(0, value - stray), DECIMALS)
+        )
 
 
 def _errors(part: Slice) -> tuple[Floats, NDArray[np.intp]]:
@@ -123,5 +129,5 @@ def _errors(part: Slice) -> tuple[Floats, NDArray[np.intp]]:
 CONFIDENCE_METRICS: dict[str, Metric] = {
     "auroc": Auroc("AUROC", unit=Unit(top=1, ceiling=1)),
     "accuracy_at_threshold": AtThreshold("Tuned"),
-    "calibration_error": CalibrationError("Calibration error", bad="up"),
+    "calibration_error": CalibrationError("Calibration", bad="up"),
 }

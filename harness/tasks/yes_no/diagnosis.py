@@ -21,10 +21,16 @@ WORTH_SAYING = 0.05
 CAN_TELL = 0.7
 LEANS_FROM = 0.15
 FEWEST_CONTESTED = 10
+MANY_UNREAD = 0.2
 
 
 def diagnosis(part: Slice) -> str:
     """The first cause that holds, from the most specific."""
+    if (unread := part.counts["unparsed"] / part.counts["n"]) >= MANY_UNREAD:
+        rest = [item.is_right for item in part.items if item.reading]
+        return f"{unread:.0%} of its answers do not read as yes or no" + (
+            f"; it is right on {percent(fmean(rest))} of the rest" if rest else ""
+        )
     return _follows_the_other_sense(part) or _by_confidence(part) or _worse_under_conflict(part) or _by_answers(part)
 
 
@@ -50,6 +56,8 @@ def _by_confidence(part: Slice) -> str | None:
     area, tuned = (part.metrics.get(name, UNDEFINED) for name in ("auroc", "accuracy_at_threshold"))
     if area.value is None or area.low is None or area.high is None:
         return None
+    if area.high < 0.5 < (part.balanced_accuracy.low or 0):
+        return f"{_by_answers(part)}, but its p_yes contradicts its answers (AUROC {area.value:.2f})"
     if area.high < 0.5:
         return f"it is misled (AUROC {area.value:.2f}): it is surer of Yes where the truth is No"
     if area.value >= CAN_TELL and area.low > 0.5 and tuned.value is not None:

@@ -54,6 +54,9 @@ def _skew(results: Sequence[Result]) -> Iterator[str]:
 
 
 def _by_task(result: Result) -> Iterator[str]:
+    if change := result.perturb or " and ".join(name for name in ("mute", "blank") if result.provenance.get(name)):
+        yield f"{result.label}: the labels are for the clips without {change}, so each score is only the score kept."
+        return
     for name in whole_tasks(result) or [name for name in result.slices if name in CONDITIONS]:
         where = {ALL: ""}.get(name, f" under {name}" if name in CONDITIONS else f" on {escaped(name)}")
         yield f"{result.label}{where}: {diagnosis(result.slices[name])}."
@@ -66,6 +69,8 @@ def _form(result: Result) -> Iterator[str]:
         yield f"{len(unparsed):,} of {len(answered):,} answers do not begin with yes or no, and count as wrong" + (
             f"; {cut:,} of them stopped at the token limit" if cut else ""
         )
+    if 0 < (unknown := sum(item.p_yes is None for item in answered)) < len(answered):
+        yield f"{unknown:,} of {len(answered):,} answers have no p_yes, so the slices that hold them have no AUROC"
 
 
 def _bias_between(first: Result, other: Result) -> Iterator[str]:

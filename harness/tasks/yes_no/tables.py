@@ -97,9 +97,10 @@ def skill(results: Sequence[Result]) -> Table:
     names = ["yes_rate", "d_prime", "criterion"]
     note = "d' is the skill, from 0 at chance. The criterion is the bias, below 0 toward Yes."
     if any("auroc" in row for result in results for row in result.metrics.values()):
-        names += ["auroc", "accuracy_at_threshold"]
+        names += ["auroc", "accuracy_at_threshold", "calibration_error"]
         note += (
             "\nAUROC is the skill at any threshold, from 0.5 at chance. Tuned is accuracy at one chosen on other clips."
+            "\nCalibration is how far p_yes is from the share of Yes, on average."
         )
 
     def cell(row: Mapping[str, Estimate], metric: str) -> Cell:
