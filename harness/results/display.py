@@ -92,11 +92,15 @@ class Table:
             [cell if isinstance(cell, Cell) else Cell(str(cell), values={"{}": cell}) for cell in r] for r in self.rows
         ]
 
-    def __str__(self) -> str:
+    @property
+    def sides(self) -> list[str]:
+        """Where each column is aligned."""
         is_text = [all(isinstance(cell, str) for cell in column) for column in zip(*self.rows, strict=True)]
-        align = ["left", *("left" if own else "right" for own in is_text[1:])]
+        return ["left", *("left" if own else "right" for own in is_text[1:])]
+
+    def __str__(self) -> str:
         rows, headers = [list(map(str, row)) for row in self.cells], list(map(escaped, self.headers))
-        body = tabulate(rows, headers, colalign=align, disable_numparse=True)
+        body = tabulate(rows, headers, colalign=self.sides, disable_numparse=True)
         return "\n\n".join(filter(None, [escaped_lines(self.title), body, escaped_lines(self.note)]))
 
     def _repr_html_(self) -> str:
