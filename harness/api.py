@@ -9,7 +9,6 @@ from . import evaluation
 from .base.errors import InputError
 from .base.options import read_options, user_path
 from .configuration import single_case
-from .data.datasets import DEMO
 from .data.formats.layout import Layout
 from .data.prompting import Prompt
 from .mechanism.analysis import AnalysisTask
@@ -58,14 +57,14 @@ __all__ = [
 
 def evaluate(
     model: object,
-    data: str | Path = DEMO,
+    data: str | Path | None = None,
     *,
     task: str = YES_NO,
     processor: object = None,
     name: str | None = None,
     **options: Any,
 ) -> Result:
-    """One model's result on one question file, or on the built-in demo.
+    """One model's result on one question file, or on the task's built-in demo.
 
     `model` is a spec, as for --av-model, or an object in memory: one with `answer(clip, prompts)`, or a transformers or
     peft model with its `processor`. `options` are the suites' own, as in `limit=200` or `perturb="mute"`.

@@ -8,7 +8,8 @@ from typing import Any
 
 from .base.errors import InputError
 from .base.options import DECLARED, Options, read_options, user_path
-from .data.datasets import DEMO, Dataset, load_dataset
+from .data.choice_prompts import own_template
+from .data.datasets import DEMOS, Dataset, load_dataset
 from .data.own_reader import own_reader
 from .media.perturbations import Inputs, Perturbation
 from .model.decoders import Decoder
@@ -17,7 +18,7 @@ from .model.kinds import FixedAnswers, Model, Setup
 from .model.specs import parse_model, split_name
 from .model.text_only import TextOnlyModel
 from .results.result import GREEDY
-from .results.task import Case, task_named
+from .results.task import Case, Task, task_named
 
 # These concern a whole pytest run or command, and mean nothing for one result.
 SESSION_ONLY = {"model", "data", "baselines", "update", "tolerance", "exact", "json", "html", "markdown", "artifacts"}
@@ -73,12 +74,18 @@ class Configuration:
         if options.judge:
             parse_judge(options)
         own_reader(options)
+        own_template(options)
 
     @cached_property
     def datasets(self) -> dict[str, Dataset]:
-        datasets = [self._dataset(text) for text in dict.fromkeys(self.options.data or [DEMO])]
+        datasets = [self._dataset(text) for text in dict.fromkeys(self.options.data or DEMOS)]
         _refuse_shared_names("data sets", [dataset.name for dataset in datasets])
         return {dataset.name: dataset for dataset in datasets}
+
+    def tasks(self, offered: Sequence[Task]) -> dict[str, Task]:
+        """For each data set that a test runs on, the first of its tasks that has questions there."""
+        names = self.datasets if self.options.data else [offered[0].demo]
+        return {name: next((own for own in offered if own.rows(self.datasets[name])), offered[0]) for name in names}
 
     def models(self, defaults: Iterable[str]) -> dict[str, Model]:
         """By their specs."""
@@ -108,7 +115,7 @@ class Configuration:
     def _dataset(self, text: str) -> Dataset:
         folder = self.options.folder("data")
         name, source = split_name(text, folder)
-        source = source if source == DEMO else str(folder / user_path(source))
+        source = source if source in DEMOS else str(folder / user_path(source))
         return load_dataset(source, name, self.options.videos, self.options.limit)
 
     def _refuse_ignored(self, models: Sequence[Model]) -> None:
@@ -137,14 +144,14 @@ def _refuse_shared_names(what: str, names: Sequence[str]) -> None:
             raise InputError(f"two {what} are both called {name!r}; name each with NAME=...")
 
 
-def single_case(model: str | Path | Model, data: str | Path, task: str, given: Mapping[str, Any]) -> Case:
+def single_case(model: str | Path | Model, data: str | Path | None, task: str, given: Mapping[str, Any]) -> Case:
     """From Python's arguments, which name one of each."""
     given, known = dict(given), [name for name in DECLARED if name not in SESSION_ONLY]
     if unknown := given.keys() - known:
         raise InputError(f"unknown option {min(unknown)!r}; choose from {', '.join(known)}")
     setup = {name: given.pop(name, None) for name in ("decoder", "perturb")}
     spec = () if isinstance(model, Model) else (str(model),)
-    configuration = Configuration(read_options(given | {"model": spec, "data": (str(data),)}))
+    configuration = Configuration(read_options(given | {"model": spec, "data": (str(task_named(str(task)).demo if data is None else data),)}))
     run = Run("".join(spec), min(configuration.datasets), "").under(task=task, **setup)
     case = configuration.case(run, model if isinstance(model, Model) else None)
     case.task.slices(case.dataset)  # It may have no such questions.

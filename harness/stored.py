@@ -7,7 +7,7 @@ from pathlib import Path
 from .base.errors import InputError, first_few
 from .base.options import Options
 from .base.text import escaped, portable
-from .data.datasets import DEMO, Dataset, load_dataset
+from .data.datasets import DEMOS, Dataset, load_dataset
 from .data.formats.layout import one_file
 from .model.specs import split_name
 from .report.browser import Clips
@@ -86,7 +86,7 @@ def _datasets(results: Sequence[Result], data: Sequence[str], videos: Path | Non
     """By the name that the results give them. They are recognised by their questions, as is the demo."""
     asked = {result.dataset: result.questions for result in results}
     found: dict[str, Dataset] = {}
-    for text in [DEMO, *data]:
+    for text in [*DEMOS, *data]:
         dataset = load_dataset(split_name(text, Path.cwd())[1], videos=videos)
         names = [name for name, questions in asked.items() if questions == dataset.fingerprint]
         if not names and text in data:

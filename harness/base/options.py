@@ -25,7 +25,7 @@ def _switch(text: str) -> Any:
 @dataclass(frozen=True)
 class Options:
     model: tuple[str, ...] = _option("[NAME=]SPEC", "A model; NAME picks its baseline. Default: the suite's own", ())
-    data: tuple[str, ...] = _option("[NAME=]FILE", "A question file. Default: the built-in demo", ())
+    data: tuple[str, ...] = _option("[NAME=]FILE", "A question file, demo or demo-choice. Default: the suite's demo", ())
     decoder: tuple[str, ...] = _option(NAMED, "greedy (default), avcd, vcd, vcd-star or mad; a/b sweeps a value", ())
     perturb: tuple[str, ...] = _option(
         NAMED, "A run of its own under mute, blank, withhold, swap, shift, noise or freeze", ()
@@ -44,6 +44,8 @@ class Options:
 
     suffix: str = _option("TEXT", "Added to Yes/No questions", " Answer yes or no.")
     qa_suffix: str = _option("TEXT", "Added to open questions", " Answer the question using a single word or phrase.")
+    template: str | None = _option("TEXT|FILE", "Words choice questions, with {question}, {options} and perhaps {clip}")
+    rotate: bool = _switch("Ask each choice question again with its options moved on by one place")
     max_new_tokens: int | None = _option("N", "Default: 8 for Yes/No, 64 for others, 4096 for reasoning", ge=1)
     system_prompt: str | None = _option("TEXT", "Default: the model's own")
     frames: int | None = _option("N", "Frames taken from each clip. Default: the model's own number", ge=1, le=1024)

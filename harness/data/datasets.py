@@ -23,6 +23,8 @@ from .senses import Knowledge
 
 DEMO = "demo"
 DEMO_FILE = Path(__file__).parents[1] / "demo" / "questions.json"
+DEMO_CHOICE = "demo-choice"
+DEMOS = {DEMO: DEMO_FILE, DEMO_CHOICE: DEMO_FILE.with_name("choice.json")}
 
 
 @dataclass(frozen=True)
@@ -95,20 +97,20 @@ class Dataset:
 
 def load_dataset(source: str, name: str | None = None, videos: Path | None = None, limit: int | None = None) -> Dataset:
     """`source` may name its columns, as in `q.csv:question=prompt_en,label=gold`."""
-    given = DEMO_FILE if source == DEMO else user_path(source)
+    given = DEMOS.get(source) or user_path(source)
     path = bare_file(given)
     formats = [registry.load("formats", name) for name in registry.names("formats")]
     formats.sort(key=lambda module: module.__name__.startswith("avconflict."))  # An outside package's come first.
     rows = plain.read_questions(given, *(benchmark.COLUMNS for benchmark in formats))
     benchmark = next((benchmark for benchmark in formats if benchmark.recognises(rows[0], path)), None)
     layout = benchmark.convert(rows, path) if benchmark else Layout(rows)
-    if videos is None or source == DEMO:
+    if videos is None or source in DEMOS:
         videos = _default_folder(path, layout)
     rows = layout.rows
     questions = plain.row_by_row(rows)
     pairs = list(zip(questions, rows, strict=True))
     return Dataset(
-        name or (DEMO if source == DEMO else path.stem),
+        name or (source if source in DEMOS else path.stem),
         path,
         videos,
         tuple(sorted(questions, key=lambda question: question.id)),

@@ -1,8 +1,10 @@
 """How a question is worded, and how long its answer may be."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..base.options import Options
+from .questions import Question
 
 YES_NO_TOKENS = 8
 OPEN_TOKENS = 64
@@ -32,6 +34,10 @@ class Prompting:
     suffix: str = Options.suffix
     max_new_tokens: int | None = None
     qa_suffix: str = Options.qa_suffix
+    template: str | None = None
+    """The user's, for multiple-choice questions."""
+    makers: Callable[[Question], Prompt] | None = None
+    """How the benchmark's makers ask those."""
 
     def provenance(self) -> dict[str, object]:
         return {"suffix": self.suffix, "max_new_tokens": self.max_new_tokens}

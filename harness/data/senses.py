@@ -20,6 +20,8 @@ SOURCES_FILE = "sources.json"
 
 # MUSIC-AVQA's question types begin with these.
 _BY_TASK: dict[str, Sense] = {SOUND_TASK: "sound", SIGHT_TASK: "picture", "Audio": "sound", "Visual": "picture"}
+# "Audio Counting" names one sense, and "Audio-Visual Matching" both.
+_NAMES_A_SENSE = re.compile(r"(?i)(?:(?P<sound>audio|sound)|visual|picture)(?![a-z])(?!.*(?:audio|sound|vis|video))")
 _IS_THERE = {
     "sound": re.compile(r"(?i)\b(hear|heard|audible|making (a |any )?(sounds?|noise))\b"),
     "picture": re.compile(r"(?i)\b(see|seen|visible)\b"),
@@ -46,6 +48,8 @@ def _claimed(task: str, text: str) -> Sense | None:
 
 def sense_of(question: Question) -> Sense | None:
     """The one sense that can answer it, if that is known."""
+    if question.options and (named := _NAMES_A_SENSE.match(question.task)):
+        return "sound" if named["sound"] else "picture"
     return claimed_sense(question) or _BY_TASK.get(question.task.partition("/")[0])
 
 

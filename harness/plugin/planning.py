@@ -55,19 +55,20 @@ def parametrize(metafunc: pytest.Metafunc, configuration: Configuration) -> None
     node = metafunc.definition
     suite = _suite(node)
     try:
-        task = Task.parse(suite.get("task", "yes-no"))
+        offered = [Task.parse(name) for name in suite.get("task") or ["yes-no"]]
     except InputError as error:
         raise InputError(f"{node.nodeid}: {error}") from None
+    task, tasks = offered[0], configuration.tasks(offered)
     is_probing = bool({"av_analysis", "av_drifts"} & {*metafunc.fixturenames})
     if is_probing != task.is_analysis and "av_model" not in metafunc.fixturenames:
         raise InputError(f"{node.nodeid}: av_analysis and av_drifts go with an analysis, as in av_probe('lens')")
     comparing = node.get_closest_marker("av_decoders")
     compared = comparing and (comparing.args or COMPARED_DECODERS)
     default_models = suite.get("default_models") or ([ONE_MODEL] if comparing or task.is_costly else BUILT_IN)
-    cells = _cells(metafunc, task, configuration)
+    cells = _cells(metafunc, offered, configuration)
     cases = [
-        CaseNames(Run(spec, dataset, str(task), decoder, perturb), model.name, *cell)
-        for dataset in configuration.datasets
+        CaseNames(Run(spec, dataset, str(tasks[dataset]), decoder, perturb), model.name, *cell)
+        for dataset in tasks
         for spec, model in configuration.models(default_models).items()
         for decoder in ([GREEDY] if task.is_analysis else configuration.decoders(model, compared))
         for perturb in configuration.perturbations
@@ -91,33 +92,31 @@ def _suite(node: pytest.Item) -> dict[str, Any]:
             if len(marker.args) > 1 or marker.kwargs.keys() - {"task", "default_models"}:
                 raise InputError(f"{node.nodeid}: {marker.name} takes one task, and `default_models`")
             settings = dict(zip(["task"], marker.args, strict=False), **marker.kwargs) | settings
-    if isinstance(settings.get("default_models"), str):
-        settings["default_models"] = [settings["default_models"]]
-    return settings
+    return {name: [value] if isinstance(value, str) else value for name, value in settings.items()}
 
 
-def _cells(metafunc: pytest.Metafunc, task: Task, configuration: Configuration) -> dict[str, list[Cell]]:
+def _cells(metafunc: pytest.Metafunc, offered: Sequence[Task], configuration: Configuration) -> dict[str, list[Cell]]:
     """By data set."""
-    node, datasets = metafunc.definition, configuration.datasets
-    slices = {name: task.slices(dataset) for name, dataset in datasets.items()}
+    node, datasets, tasks = metafunc.definition, configuration.datasets, configuration.tasks(offered)
+    slices = {name: task.slices(datasets[name]) for name, task in tasks.items()}
     patterns = _arguments(node, "av_slices")
     metrics: Sequence[str | None] = [None]
     if "av_change" in metafunc.fixturenames:
-        metrics = _gated(node, task, is_judged=bool(configuration.options.judge))
-    cells: dict[str, list[Cell]] = {name: [(None, None)] for name in datasets}
+        metrics = _gated(node, offered, is_judged=bool(configuration.options.judge))
+    cells: dict[str, list[Cell]] = {name: [(None, None)] for name in tasks}
     if {"av_change", "av_slice"} & {*metafunc.fixturenames}:
         cells = {
             dataset: [
                 (name, metric)
                 for (name, questions), metric in product(slices[dataset].items(), metrics)
                 if any(fnmatchcase(name, pattern) for pattern in patterns or ["*"])
-                and (metric is None or task.metrics[metric].applies(name, questions))
+                and (metric is None or (metric in task.metrics and task.metrics[metric].applies(name, questions)))
             ]
-            for dataset in datasets
+            for dataset, task in tasks.items()
         }
     covered = {name for own in cells.values() for name, _ in own}
     for pattern in patterns:
-        known = sorted({name for own in datasets.values() for name in by_slice(task.rows(own), task.slices_of)})
+        known = sorted({name for key, own in tasks.items() for name in by_slice(own.rows(datasets[key]), own.slices_of)})
         if not any(fnmatchcase(name, pattern) for name in known):
             raise InputError(f"{node.nodeid}: no slice matches {pattern!r} among {known}")
         # Without a judge, a gate on its metrics alone has no cases by design.
@@ -129,12 +128,13 @@ def _cells(metafunc: pytest.Metafunc, task: Task, configuration: Configuration) 
     return cells
 
 
-def _gated(node: pytest.Item, task: Task, *, is_judged: bool) -> list[str]:
+def _gated(node: pytest.Item, offered: Sequence[Task], *, is_judged: bool) -> list[str]:
     """The marked metrics, less a judge's if there is no judge."""
-    marked = _arguments(node, "av_gate") or list(task.metrics)[:1]
-    if unknown := set(marked) - set(task.metrics):
-        raise InputError(f"{node.nodeid}: cannot gate {min(unknown)!r}; choose from {', '.join(task.metrics)}")
-    return [name for name in marked if is_judged or not task.metrics[name].is_judged]
+    metrics = {name: metric for task in offered for name, metric in task.metrics.items()}
+    marked = _arguments(node, "av_gate") or list(metrics)[:1]
+    if unknown := set(marked) - set(metrics):
+        raise InputError(f"{node.nodeid}: cannot gate {min(unknown)!r}; choose from {', '.join(metrics)}")
+    return [name for name in marked if is_judged or not metrics[name].is_judged]
 
 
 def _arguments(node: pytest.Item, marker_name: str) -> Sequence[str]:

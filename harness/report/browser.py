@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..base.text import escaped, escaped_lines
+from ..data.questions import LETTERS
 from ..media.clip_files import ClipFiles
 from ..results.items import Item
 from ..results.task import Task
@@ -65,7 +66,8 @@ def browser_data(verdicts: Sequence[Verdict], sources: Clips, page: Path) -> dic
         clip = clips[replies[0].clip]
         about = [text(item.text), text(item.label), text(item.task), text(item.condition)]
         slices = replies[0].task.slices_of(item)
-        questions.append([clip, *about, list(map(text, slices)), [_reply(own, text) for own in replies]])
+        answers = [_reply(own, text) for own in replies]
+        questions.append([clip, *about, list(map(text, slices)), answers, list(map(text, item.options))])
     return {
         "flags": FLAGS,
         "pageSize": PAGE_SIZE,
@@ -114,6 +116,9 @@ def _reply(reply: Reply, text: Callable[[str], int]) -> list[int | None]:
     metrics = {name: metric for name, metric in reply.task.metrics.items() if not name.endswith("accuracy")}
     scores = [(metrics[name], score) for name, score in (new.scores or {}).items() if name in metrics]
     remarks = [f"{metric.heading} {score * metric.unit.scale:.1f}" for metric, score in scores]
+    if new.options and new.reading not in (None, new.answer):
+        remarks.append(f"read as {new.reading}")
+    remarks += [f"{letter} {p:.0%}" for letter, p in zip(LETTERS, new.p_options or (), strict=False)]
     remarks += ["stopped at the token limit"] * new.truncated
     return [
         reply.run,

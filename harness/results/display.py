@@ -74,6 +74,7 @@ class Unit:
 PERCENT = Unit(100, 1, "%", top=1, ceiling=1)
 NUMBER = Unit()
 COUNT = Unit(decimals=0)
+RANKED_ENDS = 4
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ class Table:
     rows: Sequence[Sequence[object]]
     """Cells, or texts and numbers to be shown as they are."""
     note: str = ""
+    is_ranked: bool = False
+    """Then a terminal shows only the two ends of a long one."""
 
     @property
     def cells(self) -> list[list[Cell]]:
@@ -100,6 +103,9 @@ class Table:
 
     def __str__(self) -> str:
         rows, headers = [list(map(str, row)) for row in self.cells], list(map(escaped, self.headers))
+        if self.is_ranked and len(rows) > 3 * RANKED_ENDS:
+            rest = f"({len(rows) - 2 * RANKED_ENDS:,} more in the HTML report)"
+            rows[RANKED_ENDS:-RANKED_ENDS] = [[rest, *[""] * (len(headers) - 1)]]
         body = tabulate(rows, headers, colalign=self.sides, disable_numparse=True)
         return "\n\n".join(filter(None, [escaped_lines(self.title), body, escaped_lines(self.note)]))
 

@@ -204,6 +204,6 @@ def _p_text(p_value: float) -> str:
 
 
 def _describe_flip(old: Item, new: Item) -> str:
-    length, truth = (30, new.label) if new.is_yes_no else (70, quoted(new.label))
+    length, truth = (30, new.label) if new.is_yes_no or new.options else (70, quoted(new.label))
     answers = f"{quoted(old.answer or '', length)} -> {quoted(new.answer or '', length)}"
     return f"{escaped(new.video)} {quoted(new.text)} (truth {truth}): {answers}"

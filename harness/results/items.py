@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..data.choosing import chosen_letter
 from ..data.questions import Question
 from ..data.reading import final_answer, is_exact, yes_or_no
 from ..stats.estimates import Estimate, clip_numbers
@@ -33,6 +34,13 @@ class Item(Question):
     """What it said under each of its task's variations, as read."""
     p_yes: float | None = None
     p_yes_under: dict[str, float] | None = None
+    p_options: list[float] | None = None
+    """Of each option's letter, in order."""
+    p_options_under: dict[str, list[float]] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("options", "groups"):  # A file has them as lists.
+            object.__setattr__(self, name, tuple(getattr(self, name)))
 
     @cached_property
     def final_answer(self) -> str:
@@ -41,7 +49,9 @@ class Item(Question):
 
     @cached_property
     def reading(self) -> str | None:
-        """`Yes`, `No`, or None if the answer does not parse."""
+        """`Yes` or `No`, or the letter of the option chosen. None if the answer does not parse."""
+        if self.options:
+            return chosen_letter(self.final_answer, tuple(self.options), self.text)
         return yes_or_no(self.final_answer)
 
     @cached_property
@@ -51,13 +61,13 @@ class Item(Question):
     @property
     def is_right(self) -> bool:
         """For an open question, by the judge if there was one. A caption is never right."""
-        if self.scores is None:
+        if self.scores is None or self.options:
             return self.reading == self.label
         return bool(self.scores.get("judge_accuracy", self.scores.get("accuracy")))
 
     def stored(self, *, as_baseline: bool) -> dict[str, Any]:
         """The answer comes first, where a diff's long line is still in view."""
-        values = ((name, getattr(self, name)) for name in _STORED if not (as_baseline and name.startswith("p_yes")))
+        values = ((name, getattr(self, name)) for name in _STORED if not (as_baseline and name.startswith("p_")))
         derived = {} if as_baseline else {"reading": self.reading, "is_right": self.is_right, "p_yes": self.p_yes}
         stated = {name: value for name, value in values if value not in (None, ()) and value is not False}
         return {"answer": self.answer, "label": self.label} | stated | derived

@@ -28,6 +28,7 @@ YES_NO, GREEDY = "yes-no", "greedy"
 """The defaults, which names and files leave unsaid."""
 SWITCHED = {"mute": "muted", "blank": "blanked"}
 COLUMNS = ("id", "video", "task", "condition", "text", "label", "answer", "reading", "is_right", "p_yes")
+CHOICE_COLUMNS = ("options", "groups", "p_options")
 
 Key = tuple[str, str, str]
 """The data set, the model, and the name that tells its results there apart."""
@@ -178,7 +179,9 @@ class Result(BaseModel):
         return DataFrame(map(self._row, self.items), columns=None if self.items else COLUMNS)
 
     def _row(self, key: str) -> dict[str, Any]:
-        return {name: getattr(self.items[key], name) for name in COLUMNS} | (self.items[key].scores or {})
+        item = self.items[key]
+        names = (*COLUMNS, *(CHOICE_COLUMNS if item.options else ()))
+        return {name: getattr(item, name) for name in names} | (item.scores or {})
 
     def save(self, path: str | Path) -> None:
         self.write(followed(user_path(str(path))), as_baseline=False)

@@ -9,7 +9,8 @@ from ..base.errors import InputError
 from ..base.named import Named
 from ..base.options import Options
 from ..base.text import escaped
-from ..data.datasets import Dataset
+from ..data.datasets import DEMO, Dataset
+from ..data.choice_prompts import own_template
 from ..data.prompting import Prompt, Prompting
 from ..data.questions import ALL, Question, by_slice
 from ..media.clip_files import ClipFiles
@@ -46,7 +47,8 @@ class Case:
     @cached_property
     def prompting(self) -> Prompting:
         options = self.options
-        return self.dataset.prompting(Prompting(options.suffix, options.max_new_tokens, options.qa_suffix))
+        chosen = Prompting(options.suffix, options.max_new_tokens, options.qa_suffix, own_template(options))
+        return replace(self.dataset.prompting(chosen), makers=self.dataset.protocol and self.dataset.protocol.prompt)
 
     @cached_property
     def questions(self) -> list[Question]:
@@ -70,6 +72,10 @@ class Task(Named):
     none_found: ClassVar[str] = "it has no rows for this task"
     is_costly: ClassVar[bool] = False
     """Then by default it runs on one built-in model, and not on all four."""
+    demo: ClassVar[str] = DEMO
+    """The built-in data set that it runs on by default."""
+    shows_options: ClassVar[bool] = False
+    """Its prompt does, so that it may be given multiple-choice questions."""
     needs_p_yes: ClassVar[bool] = False
     is_analysis: ClassVar[bool] = False
     result_type: ClassVar[type[Result]] = Result
@@ -87,6 +93,10 @@ class Task(Named):
         """Further setups that each question is asked under, by name."""
         return {}
 
+    def varied(self, question: Question, variation: str) -> Question:
+        """As it is asked under one of those."""
+        return question
+
     def merged(self, item: Item, varied: Mapping[str, Item]) -> Item:
         """With its answers under those."""
         return item
@@ -102,6 +112,11 @@ class Task(Named):
         """Of the sampled clips."""
         if self not in dataset.sliced:
             rows = self.rows(dataset)
+            if not self.shows_options and any(row.options for row in rows or dataset.questions):
+                raise InputError(
+                    f"{dataset.path}: the task {self} cannot score multiple-choice questions; "
+                    'run suites/choice, or in Python give task="choice"'
+                )
             if where := next(filter(None, (dataset.hidden_options.get(row.id) for row in rows)), None):
                 raise InputError(
                     f"{where} holds options, which the task {self} would not show the model; "

@@ -5,7 +5,7 @@ const VIEWS = {
   flipped: "Read differently than in the baseline",
   changed: "The text differs from the baseline's",
   wrong: "Understood, and not the truth",
-  unparsed: "Does not begin with yes or no",
+  unparsed: "Does not begin with yes or no, or chooses no one option",
   unanswered: "The model gave no answer",
   all: "Every question",
 };
@@ -18,8 +18,8 @@ const { texts, runs, clips, pageSize } = data;
 const lowered = texts.map((text) => text.toLowerCase());
 const bits = Object.fromEntries(data.flags.map((flag, index) => [flag, 1 << index]));
 const manyDatasets = new Set(runs.map((run) => run.dataset)).size > 1;
-const questions = data.questions.map(([clip, text, truth, task, condition, slices, replies]) => ({
-  clip: clips[clip], text, truth, task, condition, slices,
+const questions = data.questions.map(([clip, text, truth, task, condition, slices, replies, options]) => ({
+  clip: clips[clip], text, truth, task, condition, slices, options,
   replies: replies.map(([run, flags, answer, old, remark]) => ({ run, flags, answer, old, remark })),
 }));
 const state = { view: "all", page: 0 };
@@ -47,7 +47,8 @@ function filtered() {
   const found = lowered.map((text) => text.includes(search));
   return questions.flatMap((question) => {
     if (slice !== "" && !question.slices.includes(Number(slice))) return [];
-    const asked = found[question.text] || found[question.truth] || question.clip.name.toLowerCase().includes(search);
+    const asked = [question.text, question.truth, ...question.options].some((text) => found[text])
+      || question.clip.name.toLowerCase().includes(search);
     const replies = question.replies.filter(
       (reply) => (run === "" || reply.run === Number(run)) && (asked || found[reply.answer] || found[reply.old]),
     );
@@ -85,7 +86,11 @@ function card({ question, replies }) {
   );
   // The other models' answers stay beside those that match, for comparison.
   const rows = question.replies.map((reply) => replyRow(reply, replies.includes(reply) && inView(reply, state.view)));
-  const body = element("div", {}, element("h3", {}, texts[question.text]), about, ...rows);
+  const options = question.options.map((option, place) => element(
+    "li", { className: "ABCDEFGHIJ"[place] === texts[question.truth] ? "true" : "" }, texts[option],
+  ));
+  const listed = options.length > 0 && element("ol", { type: "A", className: "options" }, ...options);
+  const body = element("div", {}, element("h3", {}, texts[question.text]), listed, about, ...rows);
   return element("article", { className: "card question" }, clipPanel(question.clip), body);
 }
 

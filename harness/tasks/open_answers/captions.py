@@ -89,6 +89,7 @@ class Captions(OpenAnswers):
 
 
 def references(questions: Sequence[Question]) -> list[Question]:
+    questions = [question for question in questions if not question.options]
     captions = [question for question in questions if question.is_caption]
     return captions or [question for question in questions if not question.task and not question.is_yes_no]
 

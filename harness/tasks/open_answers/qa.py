@@ -35,7 +35,7 @@ class AskedBriefly(Task):
     is_costly = True
 
     def rows(self, dataset: Dataset) -> list[Question]:
-        return [question for question in dataset.questions if not question.is_caption]
+        return [question for question in dataset.questions if not (question.is_caption or question.options)]
 
     def prompt(self, question: Question, prompting: Prompting) -> Prompt:
         return prompting.prompt(question.text, yes_no=question.is_yes_no, suffix=prompting.qa_suffix)

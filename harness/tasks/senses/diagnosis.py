@@ -119,6 +119,8 @@ def _sign_of_not_arriving(result: Result, items: list[Item], sense: Sense) -> st
 def _logit_move(items: list[Item], sense: Sense) -> bool | None:
     """None if it has no probabilities."""
     pairs = [(item.p_yes, (item.p_yes_under or {}).get(f"swap_{sense}")) for item in items]
+    for item in items:
+        pairs += zip(item.p_options or (), (item.p_options_under or {}).get(f"swap_{sense}", ()), strict=False)
     known = np.array([pair for pair in pairs if None not in pair], float).clip(1e-15, 1 - 1e-15)
     if not len(known):
         return None

@@ -9,7 +9,7 @@ from ...report.plots import in_percent, literal, new_figure
 from ...results.display import Plot
 from ...results.result import Result
 from .metrics import PERTURBATIONS
-from .task import IN_WORDS, shown_slices
+from .task import IN_WORDS, TASKS_SHOWN, shown_slices
 
 COLOURS = {"sound": "#d6604d", "picture": "#2166ac", "neither": "#777777"}
 
@@ -26,7 +26,7 @@ def plots(results: Sequence[Result]) -> Iterator[Plot]:
 
 
 def changes_figure(result: Result) -> Figure:
-    names, keys = shown_slices(result)[:6], list(PERTURBATIONS)
+    names, keys = shown_slices(result)[:TASKS_SHOWN], list(PERTURBATIONS)
     figure = Figure((2.4 + 2.9 * len(names), 4.2), layout="constrained")
     figure.suptitle(literal(f"{result.label} with the clip changed", 80))
     panels = figure.subplots(1, len(names), sharex=True, sharey=True, squeeze=False)[0]

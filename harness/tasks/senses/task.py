@@ -7,7 +7,9 @@ from typing import Any
 from ...base.errors import NotApplicable
 from ...base.files import digest
 from ...base.text import escaped
+from ...data.choice_prompts import choice_prompt
 from ...data.datasets import Dataset
+from ...data.prompting import Prompt, Prompting
 from ...data.questions import ALL, CONDITIONS, Question
 from ...data.senses import SENSES
 from ...media.clip_files import ClipFiles
@@ -22,7 +24,7 @@ from ...results.verdict import Verdict
 from ..open_answers.qa import AskedBriefly, matches
 from ..yes_no.task import USABLE_PARSE_RATE
 from .diagnosis import diagnose
-from .metrics import METRICS, PERTURBATIONS, POINTS, said
+from .metrics import METRICS, PERTURBATIONS, POINTS, is_closed, said
 
 IN_WORDS = {
     "mute": "sound muted",
@@ -36,21 +38,29 @@ IN_WORDS = {
     "freeze": "picture frozen",
     "neither": "both withheld (the prior)",
 }
+TASKS_SHOWN = 6
 CLAIMS = ("claimed_in_silence", "seen_in_the_dark", "matched_after_swap")
 FOLLOWED = ("follows_sound", "follows_picture", "follows_neither", "equals_prior")
 
 
 class Senses(AskedBriefly):
-    """Asks what the conflict and qa suites ask, so that their stored answers serve here too."""
+    """Asks what the conflict, choice and qa suites ask, so that their stored answers serve here too."""
 
     title = "Reliance"
     metrics = METRICS
     gated = ("sound_reliance", "picture_reliance", "claimed_in_silence", "seen_in_the_dark")
     needs_p_yes = True
+    shows_options = True
 
     def rows(self, dataset: Dataset) -> list[Question]:
         dataset.yes_no_rows()  # It refuses a mistyped label.
-        return super().rows(dataset)
+        return [question for question in dataset.questions if question.options or not question.is_caption]
+
+    def prompt(self, question: Question, prompting: Prompting) -> Prompt:
+        return choice_prompt(question, prompting) if question.options else super().prompt(question, prompting)
+
+    def wording(self, prompting: Prompting) -> dict[str, object]:
+        return super().wording(prompting) | ({"template": prompting.template} if prompting.template else {})
 
     def slices_of(self, question: Question) -> list[str]:
         return [name for name in question.open_slices if name not in CONDITIONS]
@@ -73,10 +83,12 @@ class Senses(AskedBriefly):
             if other.error and not item.error:
                 item = replace(item, answer=other.answer, error=f"with the {IN_WORDS[name]}: {other.error}")
         p_yes = {name: other.p_yes for name, other in varied.items() if other.p_yes is not None}
-        return replace(item, under={name: said(other) for name, other in varied.items()}, p_yes_under=p_yes or None)
+        p_options = {name: other.p_options for name, other in varied.items() if other.p_options}
+        under = {name: said(other) for name, other in varied.items()}
+        return replace(item, under=under, p_yes_under=p_yes or None, p_options_under=p_options or None)
 
     def score(self, item: Item) -> Mapping[str, float]:
-        return {} if item.is_yes_no else {"accuracy": int(matches(item.final_answer, item))}
+        return {} if is_closed(item) else {"accuracy": int(matches(item.final_answer, item))}
 
     def scored(self, items: Mapping[str, Item], case: Case, runner: Runner) -> tuple[dict[str, Item], dict[str, Any]]:
         absent = [sense for sense in SENSES if not any(getattr(files, sense) for files in case.clips.values())]
@@ -127,8 +139,9 @@ class _OneClip(Perturbation):
 
 
 def shown_slices(result: Result) -> list[str]:
-    """Whole tasks, or all questions where there are none."""
-    return [name for name in result.metrics if name != ALL and "/" not in name] or list(result.metrics)
+    """Whole tasks, or all questions where there are none or too many to read."""
+    tasks = [name for name in result.metrics if name != ALL and "/" not in name]
+    return [ALL] if len(tasks) > TASKS_SHOWN and ALL in result.metrics else tasks or list(result.metrics)
 
 
 def _perturbations_table(result: Result) -> Table:

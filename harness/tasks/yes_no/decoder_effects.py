@@ -1,19 +1,20 @@
 """Compares each decoder with greedy decoding of the same model, question by question."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from ...base.text import escaped
 from ...data.questions import ALL, CONDITIONS
 from ...results.display import COUNT, PERCENT, Table, Unit
-from ...results.items import Slice
+from ...results.items import Item, Slice
 from ...results.result import GREEDY, Result
 from ...stats.estimates import Estimate
 from .metrics import METRICS, score_change
 
 COMPARED = {"accuracy": "accuracy", "d_prime": "d'", "criterion": "criterion"}
+Changes = Callable[[Sequence[Item], Sequence[Item]], dict[str, Estimate]]
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,13 @@ class DecoderEffect:
         return escaped(f"{self.model} ({marks})" + ("" if self.slice == ALL else f", {self.slice}"))
 
 
-def decoder_effects(results: Sequence[Result]) -> list[DecoderEffect]:
+def decoder_effects(
+    results: Sequence[Result], changes: Changes = lambda before, after: score_change(before, after, list(COMPARED))
+) -> list[DecoderEffect]:
     """For one data set. Stored results may come from different samples, which cannot be compared."""
     greedy = {(result.model, result.perturb): result for result in results if result.decoder == GREEDY}
     return [
-        _effect(result, part)
+        _effect(result, part, changes)
         for result in results
         if not result.decoder.startswith(GREEDY) and (plain := greedy.get((result.model, result.perturb)))
         for parts in [[plain.slices[name] for name in result.slices if name in plain.slices]]
@@ -53,7 +56,7 @@ def decoder_effects(results: Sequence[Result]) -> list[DecoderEffect]:
     ]
 
 
-def _effect(result: Result, plain: Slice) -> DecoderEffect:
+def _effect(result: Result, plain: Slice, changes: Changes) -> DecoderEffect:
     before, after = plain.items, result.matching(plain).items
     tallies = [item.decoding or {} for item in after]
     steps, gated, passes = (sum(tally.get(key, 0) for tally in tallies) for key in ("steps", "gated", "passes"))
@@ -64,7 +67,7 @@ def _effect(result: Result, plain: Slice) -> DecoderEffect:
         decoder="+".join(filter(None, [result.decoder, result.perturb])),
         hears=result.hears,
         slice=plain.name,
-        changes=score_change(before, after, list(COMPARED)),
+        changes=changes(before, after),
         fixed=moves.count(1),
         broken=moves.count(-1),
         gated_share=round(gated / (steps or 1), 4),

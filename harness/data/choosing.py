@@ -1,0 +1,167 @@
+"""Reads which option an answer chooses: by its letter or by its text, and never by a guess."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from .questions import LETTERS
+
+# While an answer is read, one private character stands for each option's text, so that no letter in it is seen.
+_QUOTES = "".join(chr(0xE000 + place) for place in range(len(LETTERS)))
+_QUOTE = f"[{_QUOTES}]"
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"(?:(?<!\w)-)?\d+(?:[.:,]\d+)*|[{_UNSPACED}]|[^\W_\d{_UNSPACED}]+[#+]*")
+_ARTICLE = re.compile(r"(?i)(?:an?|the) (?!(?:and|or|is)\b)(?=\w)")
+_MARKUP = re.compile(rf"</?[a-z]{{2,12}}>|\\[a-z]{{2,8}}(?=\{{)|\\(?=[()\[\]])|[*_`${{}}\"\u201c\u201d]|{_QUOTE}")
+_PLAIN = str.maketrans("\u2018\u2019\u3002\u3001\u3010\u3011\u2013\u2014", "''.,[]--")
+_SMALL_LETTER = re.compile(r"(?:^|(?<=[(\[])|(?<=(?i:option|choice) )|(?<=(?i:answer):\s)|(?<=is ))[a-j](?=[.):\]]|$)")
+_ALL_LETTERS = re.compile(r"\(?\bA, B(?:, [C-I]){0,7},? or [C-J]\b\)?")
+_LISTED = re.compile(rf"(?:\(?[A-J][.):] ?{_QUOTE}[\s.,;'\]]{{0,8}}+){{2,{len(LETTERS)}}}")
+_MENTION = re.compile(
+    rf"(?<![A-Za-z\d#-])(?<![A-Za-z]['.])(?P<letter>[A-J])(?![^\W{_UNSPACED}]|[#+]|['-][A-Za-z]|\.[A-Za-z]\.)"
+    rf"(?P<quoted>[ .:,()\[\]'-]{{0,5}}{_QUOTE})?|{_QUOTE}"
+)
+
+# What stands before a mention, and after it. Each is looked for within _REACH characters.
+_REACH = 60
+_OPEN = r"[\s:(\['#>-]*+"
+_NOUN = r"(?:(?:option|choice|letter|选项) ?)"
+_STATES = re.compile(
+    rf"(?i)(?:(?:answer|(?:correct|best|right|my) (?:option|choice))(?: is| would be|'?\s?:)|答案[是为:])"
+    rf"{_OPEN}{_NOUN}?{_OPEN}$"
+)
+_OFFERS = re.compile(
+    r"(?i)(?:[.!?:\n(\[]|\b(?:is|are|was|be|it's|that's|so|but|therefore|thus|hence|maybe|probably|likely|actually|say"
+    rf"|think|guess|answer|choose|pick|select|go with),?|[选是为]|选择|\b{_NOUN}){_OPEN}$"
+)
+_HEADS = re.compile(rf"(?i)\n{_OPEN}{_NOUN}?$")
+_DENIED_BEFORE = re.compile(
+    r"(?i)(?:\b(?:not|cannot|never|neither|nor|unlike|than|except|if|whether|wrong|incorrect|rules? out|eliminate)\b"
+    r"|n't|不)(?:(?!\bbut\b|\bso\b)[^.,;!?\n])*$"
+)
+_DENIED_AFTER = re.compile(
+    r"(?i)[ .:)\]'-]*+(?:(?:is|are|was|does|can|would|seems) ?)?(?:n[o']t\b|wrong|incorrect|false|unlikely|不)|\)?\?"
+)
+_ENDS = re.compile(rf"(?i) ?(?:[.,;:!)\]'\n(-]|$|[{_UNSPACED}])| (?:is|because|since|as|seems|would|fits|matches)\b")
+_JOINS = re.compile(rf"(?i)[\s.,;/&()\[\]'或和]*+(?:(?:and|or)\b(?: maybe| possibly)?)?{_OPEN}{_NOUN}?")
+_GOES_ON = re.compile(r" ?[/&]| (?:and|or|[B-J])\b")
+_RETRACTS = re.compile(r"(?i)\b(?:wait|actually|correction)\b")
+
+
+class _Mention(NamedTuple):
+    letter: str
+    """Empty if it contradicts itself, or is one of several that are named together."""
+    by_letter: bool
+    is_stated: bool
+    """As the answer, in so many words."""
+    heads_a_line: bool
+    start: int
+
+
+@lru_cache(maxsize=2**16)
+def chosen_letter(final: str, options: tuple[str, ...], question: str = "") -> str | None:
+    """Of a final answer. None if it chooses no option or several, or if its letter is not that of the text beside it."""
+    letters, text = LETTERS[: len(options)], _plain(final)
+    keys = [_words(_without_article(_plain(option))) for option in options]
+    if whole := _whole(text, options, keys):
+        return whole
+    if len(_words(question)) > 1:
+        text = text.replace(_plain(question), "\n")
+    text = _SMALL_LETTER.sub(lambda small: small[0].upper(), _with_quotes(text, keys))
+    text = _LISTED.sub(lambda run: "\n" if _count(run[0]) == len(options) else run[0], text)
+    text = "\n" + _ALL_LETTERS.sub("these", text).strip()
+    mentions = list(_mentions(text, keys))
+    lettered = [own for own in mentions if own.by_letter]
+    decisive = [own for own in mentions if own.is_stated] + _opening(text, lettered)
+    chosen = {own.letter for own in decisive or lettered or mentions}
+    return chosen.pop() if len(chosen) == 1 and chosen <= set(letters) else None
+
+
+def _whole(text: str, options: Sequence[str], keys: Sequence[tuple[str, ...]]) -> str | None:
+    """Where it is nothing but a letter, an option's text, or both. Options may themselves be or hold letters."""
+    words, named = _words(text), list(zip(LETTERS, map(_plain, options), keys, strict=False))
+    for found in (
+        [letter for letter, *_ in named if words == (letter.lower(),) and "?" not in text],
+        [letter for letter, option, _ in named if text.rstrip(".").casefold() == option.rstrip(".").casefold() != ""],
+        [letter for letter, option, _ in named if words == (letter.lower(), *_words(option)) and text[1:2] != " "],
+    ):
+        if len(found) == 1:
+            return found[0]
+    return None
+
+
+def _mentions(text: str, keys: Sequence[tuple[str, ...]]) -> Iterator[_Mention]:
+    """Those that put an option forward. The A of "A dog", the C of "vitamin C" and the B of "not B" do not."""
+    found = [own for own in _MENTION.finditer(text) if _is_no_word(own, len(keys))]
+    for own, following in zip(found, [*found[1:], None], strict=False):
+        before, (letter, *_) = text[max(0, own.start() - _REACH) : own.start()], _letters(own)
+        if not _OFFERS.search(before) or _DENIED_BEFORE.search(before) or _DENIED_AFTER.match(text, own.end()):
+            continue
+        together = _letters(own)
+        if following and _JOINS.fullmatch(text, own.end(), following.start()):
+            together += [] if _DENIED_AFTER.match(text, following.end()) else _letters(following)
+        elif not (own["quoted"] or _ENDS.match(text, own.end()) or (own["letter"] and _STATES.search(before))):
+            continue
+        # Two options may have the same text.
+        texts = {keys[LETTERS.index(named)] if named in LETTERS[: len(keys)] else named for named in together}
+        is_one = len(texts) == 1 and bool(own["letter"] or keys.count(keys[LETTERS.index(letter)]) == 1)
+        is_stated, heads = bool(_STATES.search(before)), bool(_HEADS.search(before))
+        yield _Mention(letter * is_one, bool(own["letter"]) or not is_one, is_stated, heads, own.start())
+
+
+def _opening(text: str, lettered: Sequence[_Mention]) -> list[_Mention]:
+    """A letter that comes first is the answer, whatever is explained after it, unless each option is gone through."""
+    heads = [own for own in lettered if own.heads_a_line]
+    if not heads or text[: heads[0].start].strip("\n ([") or _RETRACTS.search(text):
+        return []
+    return [] if len(heads) > 1 and heads[0].letter + heads[1].letter in LETTERS else heads[:1]
+
+
+def _is_no_word(found: re.Match[str], options: int) -> bool:
+    if found["letter"] not in ("A", "I"):
+        return True
+    after = found.string, found.end("letter")
+    is_offered = found["letter"] in LETTERS[:options]
+    return is_offered and bool(found["quoted"] or _ENDS.match(*after) or _GOES_ON.match(*after))
+
+
+def _letters(found: re.Match[str]) -> list[str]:
+    return [*(found["letter"] or ""), *(LETTERS[_QUOTES.index(char)] for char in found[0] if char in _QUOTES)]
+
+
+def _count(listed: str) -> int:
+    return sum(char in _QUOTES for char in listed)
+
+
+def _with_quotes(text: str, keys: Sequence[tuple[str, ...]]) -> str:
+    """The longest option first, since one may be the start of another."""
+    spans, parts, place, done = list(_WORD.finditer(text)), [], 0, 0
+    words = tuple(span[0].casefold() for span in spans)
+    quotable = sorted((key for key in keys if key and not _is_letter(key)), key=len, reverse=True)
+    while place < len(words):
+        first = place + bool(_ARTICLE.match(text, spans[place].start()))
+        ends = (n + len(key) for key in quotable for n in (place, first) if words[n : n + len(key)] == key)
+        if end := next(ends, None):
+            key = words[place:end] if words[place:end] in keys else words[first:end]
+            parts += [text[done : spans[place].start()], _QUOTES[keys.index(key)]]
+            done = spans[end - 1].end()
+        place = end or place + 1
+    return "".join([*parts, text[done:]])
+
+
+def _is_letter(key: tuple[str, ...]) -> bool:
+    return len(key) == 1 and key[0].upper() in [*LETTERS]
+
+
+def _plain(text: str) -> str:
+    return _MARKUP.sub("", unicodedata.normalize("NFKC", text)).translate(_PLAIN).strip()
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(word.casefold() for word in _WORD.findall(text))
+
+
+def _without_article(text: str) -> str:
+    return text[found.end() :] if (found := _ARTICLE.match(text)) else text

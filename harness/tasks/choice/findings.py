@@ -1,0 +1,77 @@
+"""Says in plain words whether a model beats chance, where it is weak, and whether it leans on a letter."""
+
+from collections.abc import Iterator, Sequence
+
+from ...base.text import escaped, percent, quoted
+from ...data.questions import ALL
+from ...model.kinds import CONTROLS
+from ...results.gate import ALPHA, is_too_small
+from ...results.items import Slice
+from ...results.result import Result
+from ..yes_no.diagnosis import WORTH_SAYING
+from .metrics import LETTER_RATES
+from .tables import families, makers_differ, offered, true_shares
+
+
+def findings(results: Sequence[Result]) -> Iterator[str]:
+    if left_out := results[0].provenance.get("without_options"):
+        yield f"{left_out:,} rows have no options, and are in no multiple-choice figure."
+    for result in results:
+        notes = [*(_of_the_run(result) if ALL in result.metrics else ()), *_unparsed(result), *result.notes]
+        yield from (f"{result.label}: {escaped(note)}." for note in notes)
+
+
+def _of_the_run(result: Result) -> Iterator[str]:
+    part = result.slices[ALL]
+    letter, share = max(true_shares(result).items(), key=lambda pair: pair[1])
+    always = f"; always answering {letter} would score {percent(share)}"
+    is_skewed = share - (part.chance.value or 0) >= WORTH_SAYING
+    yield f"it is right on {_against_chance(part)}{always * is_skewed}"
+    if not (parsed := len(part.items) - part.counts["unparsed"]):
+        return
+    yield from _weakest(result)
+    rates = {letter: LETTER_RATES[name].against_truth(part) for name, letter in offered([result]).items()}
+    letter, most = max(rates.items(), key=lambda pair: pair[1].change)
+    if most.change >= WORTH_SAYING and most.p_rose * len(rates) <= ALPHA:
+        chosen = f"{percent(most.new)} of its {parsed:,} choices"
+        yield f"it leans toward {letter}: that is {chosen}, and the truth for {percent(most.old)} of those questions"
+    if "same_content" in part.metrics:
+        left = len(part.items) - part.same_content.n
+        yield (
+            f"with the options rotated, {percent(part.same_content.value)} of its answers stay with the option, and "
+            f"{percent(part.same_letter.value)} with the letter"
+        ) + f" ({left:,} questions have options that name others, and were not rotated)" * bool(left)
+    if makers_differ(result):
+        differ = sum(item.is_right != (item.scores or {})["makers_accuracy"] for item in part.items)
+        yield (
+            f"the makers' rule gives {percent(part.makers_accuracy.value)}, since it scores {differ:,} answers "
+            "otherwise; that is the figure to set beside those published with their scorer"
+        )
+
+
+def _against_chance(part: Slice) -> str:
+    chance, low, high = part.chance.value or 0, part.accuracy.low or 0, part.accuracy.high or 0
+    verdict = "above" if low > chance else "below" if high < chance else "not clearly different from"
+    return f"{percent(part.accuracy.value)}, which is {verdict} chance ({percent(chance)})"
+
+
+def _weakest(result: Result) -> Iterator[str]:
+    """Of the tasks that are large enough, where it is clearly under the whole."""
+    found = families([result])
+    for family in ("task", "task and condition"):
+        parts = [result.slices[name] for name in found.get(family, ()) if not is_too_small(result.slices[name])]
+        if parts and (parts[-1].accuracy.high or 0) < (result.slices[ALL].accuracy.low or 0):
+            yield f"its weakest {family} is {parts[-1].name}, at {_against_chance(parts[-1])}"
+            return
+
+
+def _unparsed(result: Result) -> Iterator[str]:
+    answered = [item for item in result.items.values() if item.answer is not None and not item.error]
+    if unparsed := [item for item in answered if item.reading is None]:
+        cut = sum(item.truncated for item in unparsed)
+        yield (
+            f"{len(unparsed):,} of {len(answered):,} answers choose no one option, and count as wrong, such as "
+            + quoted(unparsed[0].answer or "", 50)
+            + f"; {cut:,} of them stopped at the token limit" * bool(cut)
+            + "; it is a control for Yes/No questions" * (result.provenance.get("family") in CONTROLS)
+        )
