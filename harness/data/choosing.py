@@ -45,7 +45,7 @@ _DENIED_AFTER = re.compile(
     r"(?i)[ .:)\]'-]*+(?:(?:is|are|was|does|can|would|seems) ?)?(?:n[o']t\b|wrong|incorrect|false|unlikely|不)|\)?\?"
 )
 _ENDS = re.compile(rf"(?i) ?(?:[.,;:!)\]'\n(-]|$|[{_UNSPACED}])| (?:is|because|since|as|seems|would|fits|matches)\b")
-_JOINS = re.compile(rf"(?i)[\s.,;/&()\[\]'或和]*+(?:(?:and|or)\b(?: maybe| possibly)?)?{_OPEN}{_NOUN}?")
+_JOINS = re.compile(rf"(?i)(?!\.?\n\n)[\s.,;/&()\[\]'或和]*+(?:(?:and|or)\b(?: maybe| possibly)? ?{_NOUN}?)?{_OPEN}")
 _GOES_ON = re.compile(r" ?[/&]| (?:and|or|[B-J])\b")
 _RETRACTS = re.compile(r"(?i)\b(?:wait|actually|correction)\b")
 

@@ -2,6 +2,7 @@
 
 import re
 
+from ...data.choosing import chosen_letter
 from ...data.questions import Question
 from ...data.reading import parse
 
@@ -29,6 +30,8 @@ _TROUBLE = re.compile(
 def is_crash(text: str, question: Question) -> bool:
     if question.is_yes_no:
         return bool(_MARKER.match(text) or (_TROUBLE.match(text) and not parse(text)))
+    if question.options:
+        return bool(_MARKER.match(text) or _TROUBLE.match(text)) and not chosen_letter(text, tuple(question.options))
     # A clip may well show the word "error". Then the reference has it, or the question offers it.
     return bool(_MARKER.match(text)) and not any(
         _spaced(text) in _spaced(own) for own in (question.label, question.text)

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from ...base.errors import InputError
+from ...data.choosing import chosen_letter
 from ...data.columns import bare_file, read_table, refuse_rivals
 from ...data.datasets import Dataset
 from ...data.formats import activitynet_qa, music_avqa, plain
-from ...data.reading import parse
+from ...data.questions import LETTERS
+from ...data.reading import final_answer, parse
 from ...data.rows import Columns, Row, column_name, tidy
 
 CLIP = (*plain.VIDEO, "videos")
@@ -17,6 +19,7 @@ TEXT = (*plain.TEXT, "input", "query", "messages", "conversations")
 PREDICTION = ("prediction", "pred", "response", "output", "model_answer", "model_output", "completion")
 LMMS_EVAL_PREDICTION = "filtered_resps"
 LABEL = ("label", "gold_label", "answer", "anser", "target", "ref", "labels")
+OPTIONS = ("options", "choices", "choice", "candidates")
 ROLES = {
     "prediction": (*PREDICTION, LMMS_EVAL_PREDICTION),
     "video": CLIP,
@@ -33,7 +36,7 @@ def read_outputs(source: Path, dataset: Dataset) -> list[Row]:
     """Flat rows, with one answer each."""
     path, names = bare_file(source), ROLES["prediction"]
     headers: list[Columns] = [[names, (*CLIP, *plain.ID, *TEXT)], [plain.ID, ["answer"]]]
-    rows = read_table(source, ROLES, *headers, flatten=lambda row: [_flat(row)])
+    rows = read_table(source, ROLES, *headers, flatten=lambda row: [*map(_flat, _by_question(row))])
     present = set().union(*(row.cells for row in rows))
     if present - set(plain.ID) == {"answer"} and path.resolve() != activitynet_qa.answers_file(dataset.path).resolve():
         return [Row(row.place, _without(row, {"answer"}) | {"prediction": row.cells.get("answer")}) for row in rows]
@@ -54,8 +57,23 @@ def _without(row: Row, names: set[str]) -> dict[str, Any]:
 
 
 def _same_answer(row: Row, *names: str) -> bool:
-    """Scripts often keep the Yes or No that they read beside the whole answer."""
-    return len({parse(text) or tidy(text).casefold() for text in (row.optional([name]) or "" for name in names)}) == 1
+    """Scripts often keep the Yes, No or letter that they read beside the whole answer."""
+    texts = [row.optional([name]) or "" for name in names]
+    letters = {chosen_letter(final_answer(text), ("",) * len(LETTERS)) for text in texts}
+    is_one_letter = len(letters) == 1 and None not in letters
+    return is_one_letter or len({parse(text) or tidy(text).casefold() for text in texts}) == 1
+
+
+def _by_question(row: Row) -> list[Row]:
+    """Video-MME's and OmniVideoBench's scripts list the questions within their clip's row."""
+    inner = row.cells.get("questions")
+    if not (inner and isinstance(inner, list) and all(isinstance(own, dict) for own in inner)):
+        return [row]
+    shared = _without(row, {"questions"})
+    return [
+        Row(f"{row.place}, question {number}", shared | {column_name(name): cell for name, cell in own.items()})
+        for number, own in enumerate(inner, 1)
+    ]
 
 
 def _flat(row: Row) -> Row:
@@ -70,7 +88,7 @@ def _flat(row: Row) -> Row:
         for cell in (*nested.values(), nested.get("doc")):
             if isinstance(cell, dict):
                 own = {column_name(name): value for name, value in cell.items()}
-                lifted |= {name: own[name] for name in (*CLIP, *SOUND, *plain.ID, "question") if name in own}
+                lifted |= {name: own[name] for name in (*CLIP, *SOUND, *plain.ID, *OPTIONS, "question") if name in own}
     cells = lifted | row.cells
     return Row(row.place, {name: _asked(cell) if name in TEXT else _only_item(cell) for name, cell in cells.items()})
 

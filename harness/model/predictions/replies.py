@@ -17,6 +17,7 @@ from ..jobs import Answer
 from .crashes import is_crash
 from .matching import Asked, Match, Matcher
 from .outputs import LABEL, ROLES, read_outputs
+from .shown_options import rows_for
 
 NO_ERROR = ("", "none", "null", "nan", "false", "0", "0.0")
 
@@ -41,7 +42,10 @@ def match_predictions(source: Path, dataset: Dataset, prompting: Prompting) -> d
         sharing = [question for question in repeats if question.id not in by_id]
         for question in repeats:
             rows, among = (by_id[question.id], [question]) if question.id in by_id else (by_id[None], sharing)
-            replies[question.id] = _choose(question, among, rows) if rows else Failure(f"{path} has no row for it")
+            if question.options and rows:
+                replies[question.id] = _choose_by_options(question, among, rows)
+            else:
+                replies[question.id] = _choose(question, among, rows) if rows else Failure(f"{path} has no row for it")
     return replies
 
 
@@ -63,6 +67,13 @@ def _probability(row: Row) -> float | None:
         if math.isnan(value) or 0 <= value <= 1:
             return None if math.isnan(value) else value
     raise InputError(f"{row.place}: `p_yes` must be a probability from 0 to 1, not {text!r}")
+
+
+def _choose_by_options(question: Question, repeats: list[Question], rows: list[Row]) -> Answer | Failure:
+    """A letter means nothing for other options, or for the same ones in another order."""
+    if own := rows_for(question, repeats, rows):
+        return _choose(question, [other for other in repeats if other.options == question.options], own)
+    return Failure(f"{rows[0].place} has its clip and text, but no row has its id, or its options in their order")
 
 
 def _choose(question: Question, repeats: list[Question], rows: list[Row]) -> Answer | Failure:
