@@ -20,13 +20,17 @@ def choice_prompt(question: Question, prompting: Prompting) -> Prompt:
     if prompting.makers and not prompting.template:
         prompt = prompting.makers(question)
     else:
-        options = "\n".join(f"{letter}. {text}" for letter, text in zip(LETTERS, question.options, strict=False))
-        fields, parts = {"question": question.text, "options": options}, (prompting.template or PLAIN).rpartition(CLIP)
-        # In one pass, so that braces in a question, or any others in the template, stay text.
-        before, text = (_FIELD.sub(lambda field: fields[field[1]], part) for part in parts[::2])
-        prompt = Prompt(text, OPEN_TOKENS, before)
+        prompt = filled(prompting.template or PLAIN, question)
     limit = prompting.max_new_tokens or prompt.max_new_tokens
     return replace(prompt, max_new_tokens=limit, options=len(question.options))
+
+
+def filled(template: str, question: Question, max_new_tokens: int = OPEN_TOKENS) -> Prompt:
+    """In one pass, so that braces in a question, or any others in the template, stay text."""
+    options = "\n".join(f"{letter}. {text}" for letter, text in zip(LETTERS, question.options, strict=False))
+    fields = {"question": question.text, "options": options}
+    before, text = (_FIELD.sub(lambda field: fields[field[1]], part) for part in template.rpartition(CLIP)[::2])
+    return Prompt(text, max_new_tokens, before)
 
 
 def own_template(options: Options) -> str | None:

@@ -12,6 +12,7 @@ from ..base.errors import InputError
 from ..base.files import digest
 from ..base.options import user_path
 from ..media.clip_files import ClipFiles
+from .choice_prompts import filled
 from .columns import bare_file
 from .formats import cmm, plain
 from .formats.layout import Layout, Protocol, one_file, padded_ids
@@ -25,6 +26,8 @@ DEMO = "demo"
 DEMO_FILE = Path(__file__).parents[1] / "demo" / "questions.json"
 DEMO_CHOICE = "demo-choice"
 DEMOS = {DEMO: DEMO_FILE, DEMO_CHOICE: DEMO_FILE.with_name("choice.json")}
+# The built-in models answer well only if the question follows the clip, as it did in their training.
+DEMO_PROTOCOL = Protocol(lambda question: filled("{options}\n{clip}{question}", question, 24))
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,7 @@ def load_dataset(source: str, name: str | None = None, videos: Path | None = Non
         benchmark is cmm,
         {own.id: f"{row.place}: `{column}`" for own, row in pairs if (column := hidden_options(row, own))},
         layout.suffix,
-        layout.protocol,
+        DEMO_PROTOCOL if source == DEMO_CHOICE else layout.protocol,
     ).with_contests()
 
 
