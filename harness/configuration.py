@@ -151,7 +151,9 @@ def single_case(model: str | Path | Model, data: str | Path | None, task: str, g
         raise InputError(f"unknown option {min(unknown)!r}; choose from {', '.join(known)}")
     setup = {name: given.pop(name, None) for name in ("decoder", "perturb")}
     spec = () if isinstance(model, Model) else (str(model),)
-    configuration = Configuration(read_options(given | {"model": spec, "data": (str(task_named(str(task)).demo if data is None else data),)}))
+    configuration = Configuration(
+        read_options(given | {"model": spec, "data": (str(task_named(str(task)).demo if data is None else data),)})
+    )
     run = Run("".join(spec), min(configuration.datasets), "").under(task=task, **setup)
     case = configuration.case(run, model if isinstance(model, Model) else None)
     case.task.slices(case.dataset)  # It may have no such questions.

@@ -128,14 +128,18 @@ def heard(tmp_path_factory):
         options = sorted({"dog", "car", "bell", "bird"} - {source["sound_class"]})[:3]
         options.insert(number % 4, source["sound_class"])
         for text, own in ("What is heard?", options), ("And now?", [*options, "None of the above"]):
-            rows.append({"video": video, "task": "Audio", "question": text, "options": own, "answer": "ABCD"[number % 4]})
+            rows.append(
+                {"video": video, "task": "Audio", "question": text, "options": own, "answer": "ABCD"[number % 4]}
+            )
     given = {"videos": load_dataset("demo").videos, "cache": folder / "cache"}
     return made_up.write_json(folder / "heard.json", rows), given
 
 
 def test_rotation_tells_content_from_letter(heard):
     with replicas_here():
-        right, fixed = (avconflict.evaluate(Listener(a), heard[0], task="choice", rotate=True, **heard[1]) for a in (None, "B"))
+        right, fixed = (
+            avconflict.evaluate(Listener(a), heard[0], task="choice", rotate=True, **heard[1]) for a in (None, "B")
+        )
     names = ("same_content", "same_letter", "rotated_accuracy", "right_both_times")
     assert [right.metrics["all"][name].value for name in names] == [1, 0, 1, 1]
     assert [fixed.metrics["all"][name].value for name in names] == [0, 1, 0.25, 0]

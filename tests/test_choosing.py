@@ -25,7 +25,13 @@ CHOICES = {
     "B": [
         *("B", " b) ", "[B]", "**B**", "B:", "Ｂ", "B.A dog barks", "B. A dog ba", "B (a dog barks)", "A dog barks"),  # noqa: RUF001
         *("a dog barks.", "Answer: B", "Option B", "The best answer is: (B)", "\\boxed{\\text{B}}", "答案是B。", "选B"),
-        *("<think>A or C?</think><answer>B</answer>", "I think it's B.", "B, not A", "Not A, but B.", '{"answer": "B"}'),
+        *(
+            "<think>A or C?</think><answer>B</answer>",
+            "I think it's B.",
+            "B, not A",
+            "Not A, but B.",
+            '{"answer": "B"}',
+        ),
         *("Option A is wrong. Option B is right.", "A dog barks (B)", "B\n\nA. A cat would purr.", "B - it barks"),
         "Based on the clip, the answer is B. Option C is too quiet.",
         f"user\n{QUESTION}\n{LISTED}\nassistant\nB",

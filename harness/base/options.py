@@ -25,7 +25,9 @@ def _switch(text: str) -> Any:
 @dataclass(frozen=True)
 class Options:
     model: tuple[str, ...] = _option("[NAME=]SPEC", "A model; NAME picks its baseline. Default: the suite's own", ())
-    data: tuple[str, ...] = _option("[NAME=]FILE", "A question file, demo or demo-choice. Default: the suite's demo", ())
+    data: tuple[str, ...] = _option(
+        "[NAME=]FILE", "A question file, demo or demo-choice. Default: the suite's demo", ()
+    )
     decoder: tuple[str, ...] = _option(NAMED, "greedy (default), avcd, vcd, vcd-star or mad; a/b sweeps a value", ())
     perturb: tuple[str, ...] = _option(
         NAMED, "A run of its own under mute, blank, withhold, swap, shift, noise or freeze", ()

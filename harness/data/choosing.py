@@ -62,7 +62,7 @@ class _Mention(NamedTuple):
 
 @lru_cache(maxsize=2**16)
 def chosen_letter(final: str, options: tuple[str, ...], question: str = "") -> str | None:
-    """Of a final answer. None if it chooses no option or several, or if its letter is not that of the text beside it."""
+    """Of a final answer. None if it chooses no option or several, or gives one option's letter and another's text."""
     letters, text = LETTERS[: len(options)], _plain(final)
     keys = [_words(_without_article(_plain(option))) for option in options]
     if whole := _whole(text, options, keys):

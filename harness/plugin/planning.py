@@ -116,7 +116,9 @@ def _cells(metafunc: pytest.Metafunc, offered: Sequence[Task], configuration: Co
         }
     covered = {name for own in cells.values() for name, _ in own}
     for pattern in patterns:
-        known = sorted({name for key, own in tasks.items() for name in by_slice(own.rows(datasets[key]), own.slices_of)})
+        known = sorted(
+            {name for key, own in tasks.items() for name in by_slice(own.rows(datasets[key]), own.slices_of)}
+        )
         if not any(fnmatchcase(name, pattern) for name in known):
             raise InputError(f"{node.nodeid}: no slice matches {pattern!r} among {known}")
         # Without a judge, a gate on its metrics alone has no cases by design.

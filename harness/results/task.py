@@ -9,8 +9,8 @@ from ..base.errors import InputError
 from ..base.named import Named
 from ..base.options import Options
 from ..base.text import escaped
-from ..data.datasets import DEMO, Dataset
 from ..data.choice_prompts import own_template
+from ..data.datasets import DEMO, Dataset
 from ..data.prompting import Prompt, Prompting
 from ..data.questions import ALL, Question, by_slice
 from ..media.clip_files import ClipFiles

@@ -95,7 +95,9 @@ class Rotated(Metric):
     def pair(self, old: Slice, new: Slice) -> Paired:
         if not all(any(item.under for item in part.items) for part in (old, new)):
             raise InputError("the metrics of rotated options need --av-rotate on both sides")
-        return Paired(self.values(old), self.values(new), np.array([bool(i.under) for i in new.items], float), new.clips)
+        return Paired(
+            self.values(old), self.values(new), np.array([bool(i.under) for i in new.items], float), new.clips
+        )
 
 
 def moved_on(letter: str, question: Question) -> str:
