@@ -32,19 +32,10 @@ class ModelInMemory(Model):
     def __init__(self, name: str, live: Live) -> None:
         super().__init__(name, "memory")
         self._live, self._description = live, live.description
+        self.hears = live.hears
         self.has_logits = self.flags_truncation = live.description is None
-
-    @property
-    def hears(self) -> bool:
-        return self._live.hears
-
-    @property
-    def can_lack_senses(self) -> bool:
-        return not self._description or bool(self._description.can_lack_senses)
-
-    @property
-    def takes_before(self) -> bool:
-        return not self._description or self._description.takes_before
+        if live.description:
+            self.can_lack_senses, self.takes_before = live.description.can_lack_senses, live.description.takes_before
 
     def refuse(self, setup: Setup) -> None:
         super().refuse(setup)

@@ -63,28 +63,16 @@ class Model:
     has_logits = False
     """Then it takes decoders."""
     flags_truncation = True
+    hears = True
+    can_lack_senses = True
+    takes_before = True
+    checkpoint: Checkpoint | None = None
+    """If we load its weights ourselves, and so can look inside."""
 
     def __init__(self, name: str, source: str) -> None:
         self.name = name
         """Picks the baseline."""
         self.source = source
-
-    @property
-    def hears(self) -> bool:
-        return True
-
-    @property
-    def checkpoint(self) -> Checkpoint | None:
-        """If we load its weights ourselves, and so can look inside."""
-        return None
-
-    @property
-    def can_lack_senses(self) -> bool:
-        return True
-
-    @property
-    def takes_before(self) -> bool:
-        return True
 
     @property
     def loads(self) -> Hashable:
@@ -147,12 +135,12 @@ class LocalModel(Model):
         self._hashed: set[Path] = set()
 
     @cached_property
-    def checkpoint(self) -> Checkpoint:
+    def checkpoint(self) -> Checkpoint:  # type: ignore[override]  # mypy takes a cached_property for read-only.
         """Looked up late, since that may download it."""
         return find_checkpoint(self.source)
 
-    @property
-    def hears(self) -> bool:
+    @cached_property
+    def hears(self) -> bool:  # type: ignore[override]
         return self.checkpoint.base.hears
 
     @property

@@ -30,18 +30,6 @@ class TextOnlyModel(Model):
         self._reuse: Reuse | None = None
         self._replicas = 1 if external.kind == ENDPOINT else None
 
-    @property
-    def hears(self) -> bool:
-        return self._description.hears
-
-    @property
-    def can_lack_senses(self) -> bool:
-        return self._description.can_lack_senses
-
-    @property
-    def takes_before(self) -> bool:
-        return self._description.takes_before
-
     def refuse(self, setup: Setup) -> None:
         super().refuse(setup)
         kind = self.external.kind
@@ -65,6 +53,8 @@ class TextOnlyModel(Model):
         if isinstance(description, ReplicaDied):
             raise InputError(f"{self.external.name}: could not be started: {description}")
         self._description: Description = description
+        self.hears, self.can_lack_senses = description.hears, description.can_lack_senses
+        self.takes_before = description.takes_before
         runner.digests = runner.store.file_digests(description.files) | runner.digests
         if reason := description.why_not_reusable():
             print(f"note: the answers of {self.external.name} are not stored: {reason}", file=sys.stderr, flush=True)
