@@ -36,6 +36,9 @@ def family(tiny_mini):
         (["<think>", "A", " or", " B", "</think>", "<answer>", "B", "</answer>"], 6),
         ([" ", "Based", " on", " A", " dog"], 1),
         (["Answer", ":", " E"], 0),
+        (["A", " dog", " barks", ",", " so", " the", " answer", " is", " C", "."], 8),
+        (["B", ".", " Rain", ".", " So", " B"], 0),
+        (["Either", " A", " or", " B"], 0),
     ],
 )
 def test_they_are_taken_where_the_letter_is_said(tokens, place):

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from string import ascii_uppercase, punctuation, whitespace
 
+from ..data.choosing import chosen_letter
+from ..data.questions import LETTERS
 from ..data.reading import NO, YES, final_answer, parse, yes_or_no
 from .jobs import Answer
 
 
 def answer_words(options: int) -> tuple[str, ...]:
-    return tuple(ascii_uppercase[:options]) or (YES, NO)
+    return tuple(LETTERS[:options]) or (YES, NO)
 
 
 def spellings(word: str) -> list[str]:
@@ -20,13 +21,13 @@ def spellings(word: str) -> list[str]:
 def answer_position(text_up_to: Callable[[int], str], tokens: Sequence[str], options: int = 0) -> int:
     """Which token says the answer, after any reasoning or lead-in; or else the first that holds a word."""
 
-    def letter(text: str) -> bool:
-        return final_answer(text).strip(punctuation + whitespace) in answer_words(options)
+    def read(text: str) -> str | None:
+        return chosen_letter(final_answer(text), answer_words(options)) if options else parse(text)
 
     words = [place for place, token in enumerate(tokens) if any(map(str.isalnum, token))]
-    is_one, is_read = (letter, letter) if options else (yes_or_no, parse)
-    for place in reversed([place for place in words if is_one(tokens[place])] if len(words) > 1 else []):
-        if is_read(text_up_to(place + 1)) and not is_read(text_up_to(place)):
+    for place in reversed(words if len(words) > 1 else []):
+        said = read(tokens[place]) if options else yes_or_no(tokens[place])
+        if said and read(text_up_to(place + 1)) == said != read(text_up_to(place)):
             return place
     return words[0] if words else 0
 
