@@ -65,6 +65,7 @@ def test_an_answer_chooses(answer, letter):
         (("D", "C", "B", "A"), {"A": "A", "B. C": "B"}),
         (("dog", "cat", "Both A and B"), {"Both A and B": "C", "It is both A and B.": "C", "A and B": None}),
         (("dog", "dog and cat", "dog"), {"It is a dog and cat.": "B", "dog": None, "C. dog": "C"}),
+        (("E", "Ready?"), {"It is (A) E.": "A", "So (B) 'Ready?'": "B", "A '100' is shown": None, "Ready?": "B"}),
         (("<5 s", ">5 s"), {">5 s": "B", "5 s": None}),
         (("狗叫", "下雨"), {"下雨": "B", "A. 下雨": None}),
         (tuple("klmnopqrst"), {"I": "I", "I think it is J.": "J", "I'm not sure": None, "I. s": "I"}),

@@ -42,9 +42,9 @@ _DENIED_BEFORE = re.compile(
     r"|n't|不)(?:(?!\bbut\b|\bso\b)[^.,;!?\n])*$"
 )
 _DENIED_AFTER = re.compile(
-    r"(?i)[ .:)\]'-]*+(?:(?:is|are|was|does|can|would|seems) ?)?(?:n[o']t\b|wrong|incorrect|false|unlikely|不)|\)?\?"
+    r"(?i)[ .:)\]'-]*+(?:(?:is|are|was|does|can|would|seems) ?)?(?:n[o']t\b|wrong|incorrect|false|unlikely|不)|(?<=[A-J])\)?\?"
 )
-_ENDS = re.compile(rf"(?i) ?(?:[.,;:!)\]'\n(-]|$|[{_UNSPACED}])| (?:is|because|since|as|seems|would|fits|matches)\b")
+_ENDS = re.compile(rf"(?i) ?(?:[.,;:!)\]\n(-]|$|[{_UNSPACED}])|'| (?:is|because|since|as|seems|would|fits|matches)\b")
 _JOINS = re.compile(rf"(?i)(?!\.?\n\n)[\s.,;/&()\[\]'或和]*+(?:(?:and|or)\b(?: maybe| possibly)? ?{_NOUN}?)?{_OPEN}")
 _GOES_ON = re.compile(r" ?[/&]| (?:and|or|[B-J])\b")
 _RETRACTS = re.compile(r"(?i)\b(?:wait|actually|correction)\b")
@@ -139,7 +139,8 @@ def _with_quotes(text: str, keys: Sequence[tuple[str, ...]]) -> str:
     """The longest option first, since one may be the start of another."""
     spans, parts, place, done = list(_WORD.finditer(text)), [], 0, 0
     words = tuple(span[0].casefold() for span in spans)
-    quotable = sorted((key for key in keys if key and not _is_letter(key)), key=len, reverse=True)
+    letters = {(letter.lower(),) for letter in LETTERS[: len(keys)]}
+    quotable = sorted((key for key in keys if key and key not in letters), key=len, reverse=True)
     while place < len(words):
         first = place + bool(_ARTICLE.match(text, spans[place].start()))
         ends = (n + len(key) for key in quotable for n in (place, first) if words[n : n + len(key)] == key)
@@ -149,10 +150,6 @@ def _with_quotes(text: str, keys: Sequence[tuple[str, ...]]) -> str:
             done = spans[end - 1].end()
         place = end or place + 1
     return "".join([*parts, text[done:]])
-
-
-def _is_letter(key: tuple[str, ...]) -> bool:
-    return len(key) == 1 and key[0].upper() in [*LETTERS]
 
 
 def _plain(text: str) -> str:
