@@ -26,8 +26,8 @@ TEXT_MOVED = (
     "the prompt has text before the clip, but the model does not state `takes_before`, so it got all text after"
 )
 NO_P_YES = "were stored without p_yes, so there is no AUROC; `avconflict cache --prune --kind answers` renews them"
-Asks = dict[str, dict[str, tuple[Question, Ask]]]
-"""By the name of the variation, which is empty for the case's own setup, and then by the question's id."""
+Asks = dict[str, dict[Question, Ask]]
+"""By the name of the variation, which is empty for the case's own setup, and then by the question as it is asked."""
 
 
 def evaluate(cases: Sequence[Case], runner: Runner) -> list[Result | NoResult]:
@@ -41,13 +41,13 @@ def evaluate(cases: Sequence[Case], runner: Runner) -> list[Result | NoResult]:
                 results[case] = _read_off(case, replies, runner)
             else:
                 asks[case] = {"": _asks(case, case.setup, runner)}
-        runner.prepare([ask for own in asks.values() for _, ask in own[""].values()])
+        runner.prepare([ask for own in asks.values() for ask in own[""].values()])
         for case in list(asks):
             try:
                 asks[case] |= {name: _asks(case, own, runner, name) for name, own in case.task.variations(case).items()}
             except NotApplicable as cause:
                 results[case] = cause
-        runner.prepare([ask for own in asks.values() for name in own if name for _, ask in own[name].values()])
+        runner.prepare([ask for own in asks.values() for name in own if name for ask in own[name].values()])
         together: dict[Hashable, list[Case]] = defaultdict(list)
         for case in (case for case in cases if case not in results):
             together[case.model.loads].append(case)
@@ -69,16 +69,16 @@ def _read_off(case: Case, replies: Mapping[str, Reply], runner: Runner) -> Resul
     return scored(case, items, runner, runner.provenance(case.model, case.setup))
 
 
-def _asks(case: Case, setup: Setup, runner: Runner, variation: str = "") -> dict[str, tuple[Question, Ask]]:
+def _asks(case: Case, setup: Setup, runner: Runner, variation: str = "") -> dict[Question, Ask]:
     task, clips = case.task, runner.under(setup, case.clips, case.dataset)
     return {
-        own.id: (own, Ask(case.model, setup, clips[own.video], task.prompt(own, case.prompting), task.needs_p_yes))
+        own: Ask(case.model, setup, clips[own.video], task.prompt(own, case.prompting), task.needs_p_yes)
         for own in (task.varied(question, variation) if variation else question for question in case.questions)
     }
 
 
 def _answered(asks: Mapping[Case, Asks], runner: Runner) -> dict[Case, Result]:
-    every = [(ask, question, case) for case in asks for own in asks[case].values() for question, ask in own.values()]
+    every = [(ask, question, case) for case in asks for own in asks[case].values() for question, ask in own.items()]
     asked = [ask for ask, *_ in every]
     replies = dict(zip(asked, runner.answer(asked), strict=True))
     remarks: dict[Ask, str] = {}
@@ -90,17 +90,18 @@ def _answered(asks: Mapping[Case, Asks], runner: Runner) -> dict[Case, Result]:
 
 def _result(case: Case, asks: Asks, replies: Mapping[Ask, Reply], remarks: Mapping[Ask, str], runner: Runner) -> Result:
     marks = _clip_marks(asks, runner)
+    varied: dict[str, dict[str, Item]] = defaultdict(dict)
+    for name in filter(None, asks):
+        for question, ask in asks[name].items():
+            varied[question.id][name] = _item(question, replies[ask], case)
     items = {
-        key: case.task.merged(
-            _item(question, replies[ask], case, marks[question.video]),
-            {name: _item(own[key][0], replies[own[key][1]], case) for name, own in asks.items() if name},
-        )
-        for key, (question, ask) in asks[""].items()
+        question.id: case.task.merged(_item(question, replies[ask], case, marks[question.video]), varied[question.id])
+        for question, ask in asks[""].items()
     }
-    remarked = Counter(remarks[ask] for _, ask in asks[""].values() if ask in remarks)
+    remarked = Counter(remarks[ask] for ask in asks[""].values() if ask in remarks)
     if case.model.checkpoint:
         remarked.update(NO_P_YES for item in items.values() if item.is_yes_no and item.p_yes is None and not item.error)
-    notes = runner.notes(case.model, {ask.clip for _, ask in asks[""].values()})
+    notes = runner.notes(case.model, {ask.clip for ask in asks[""].values()})
     if not case.model.takes_before and any(ask.prompt.before for ask in asks[""].values()):
         notes.append(TEXT_MOVED)
     notes += [f"{number:,} of {len(items):,} answers {remark}" for remark, number in remarked.items()]

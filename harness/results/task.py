@@ -48,7 +48,8 @@ class Case:
     def prompting(self) -> Prompting:
         options = self.options
         chosen = Prompting(options.suffix, options.max_new_tokens, options.qa_suffix, own_template(options))
-        return replace(self.dataset.prompting(chosen), makers=self.dataset.protocol and self.dataset.protocol.prompt)
+        protocol = self.dataset.protocol
+        return replace(self.dataset.prompting(chosen), makers=protocol.prompt if protocol else None)
 
     @cached_property
     def questions(self) -> list[Question]:
