@@ -110,7 +110,9 @@ class Configuration:
         model, setup = model or self.model(run.spec), self.setup(run.decoder, run.perturb)
         model.refuse(setup)
         task_named(run.task).check(self.options)
-        return Case(task_named(run.task), model, self.datasets[run.dataset], setup, self.options)
+        task = task_named(run.task)
+        dataset = self.datasets[run.dataset].for_task(shows_options=task.shows_options)
+        return Case(task, model, dataset, setup, self.options)
 
     def _dataset(self, text: str) -> Dataset:
         folder = self.options.folder("data")

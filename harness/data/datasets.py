@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +16,12 @@ from ..media.clip_files import ClipFiles
 from .choice_prompts import filled
 from .columns import bare_file
 from .formats import cmm, plain
+from .formats.choices import Choice, choices_in
 from .formats.layout import Layout, Protocol, one_file, padded_ids
 from .formats.options import hidden_options
 from .prompting import Prompting
 from .questions import Question
-from .rows import Row
+from .rows import Row, tidy
 from .senses import Knowledge
 
 DEMO = "demo"
@@ -53,6 +55,10 @@ class Dataset:
     """For each question whose options no model would see, where they are."""
     suffix: str | None = None
     protocol: Protocol | None = field(default=None, compare=False)
+    as_written: "Dataset | None" = field(default=None, compare=False)
+    """With options left in the questions' texts, and labels as the file has them."""
+    choice_fault: str | None = None
+    """Why its options cannot be read, which is no fault in a task that leaves them alone."""
     sliced: dict[object, dict[str, list[Question]]] = field(default_factory=dict, init=False, compare=False)
     """What each task has made of it."""
     _files: dict[str, ClipFiles] = field(default_factory=dict, init=False, compare=False)
@@ -65,6 +71,11 @@ class Dataset:
     @cached_property
     def known(self) -> Knowledge:
         return Knowledge(self.questions, self.twins, self.path)
+
+    def for_task(self, *, shows_options: bool) -> "Dataset":
+        if shows_options and self.choice_fault:
+            raise InputError(self.choice_fault)
+        return self if shows_options else self.as_written or self
 
     def with_contests(self) -> "Dataset":
         if all(question.condition != "conflict" for question in self.questions):
@@ -107,13 +118,50 @@ def load_dataset(source: str, name: str | None = None, videos: Path | None = Non
     rows = plain.read_questions(given, *(benchmark.COLUMNS for benchmark in formats))
     benchmark = next((benchmark for benchmark in formats if benchmark.recognises(rows[0], path)), None)
     layout = benchmark.convert(rows, path) if benchmark else Layout(rows)
-    if videos is None or source in DEMOS:
-        videos = _default_folder(path, layout)
+    name = name or (source if source in DEMOS else path.stem)
+
+    def built(layout: Layout, choices: Mapping[int, Choice]) -> Dataset:
+        folder = _default_folder(path, layout) if videos is None or source in DEMOS else videos
+        return _dataset(name, path, folder, limit, layout, choices, has_separate_sound=benchmark is cmm)
+
+    try:
+        choices, fault = choices_in(layout.rows, plain.TEXT, plain.LABEL, by_letter=bool(layout.protocol)), None
+    except InputError as error:
+        choices, fault = {}, error
+    if not choices and not fault:
+        return built(layout, {})
+    # The other suites can still ask Yes/No rows, and those whose text has their options.
+    written = None
+    with suppress(InputError):
+        written = built(Layout(rows) if layout.protocol else layout, {})
+    if written and len(written.hidden_options) == len(written.questions):
+        written = None
+    if source == DEMO_CHOICE:
+        layout = replace(layout, protocol=DEMO_PROTOCOL)
+    if not fault:
+        return replace(built(layout, choices), as_written=written)
+    if not written:
+        raise fault
+    return replace(written, choice_fault=str(fault))
+
+
+def _dataset(
+    name: str,
+    path: Path,
+    videos: Path,
+    limit: int | None,
+    layout: Layout,
+    choices: Mapping[int, Choice],
+    *,
+    has_separate_sound: bool,
+) -> Dataset:
     rows = layout.rows
-    questions = plain.row_by_row(rows)
+    questions = plain.row_by_row(rows, choices)
+    if layout.groups:
+        questions = [replace(own, groups=_groups(row, layout)) for own, row in zip(questions, rows, strict=True)]
     pairs = list(zip(questions, rows, strict=True))
     return Dataset(
-        name or (source if source in DEMOS else path.stem),
+        name,
         path,
         videos,
         tuple(sorted(questions, key=lambda question: question.id)),
@@ -124,11 +172,18 @@ def load_dataset(source: str, name: str | None = None, videos: Path | None = Non
         {own.id: ids for own, row in pairs if (ids := row.texts(plain.ID))},
         None if layout.has_open_answers else plain.stray_label(rows, questions),
         _other_names(pairs),
-        benchmark is cmm,
+        has_separate_sound,
         {own.id: f"{row.place}: `{column}`" for own, row in pairs if (column := hidden_options(row, own))},
         layout.suffix,
-        DEMO_PROTOCOL if source == DEMO_CHOICE else layout.protocol,
+        layout.protocol,
     ).with_contests()
+
+
+def _groups(row: Row, layout: Layout) -> tuple[str, ...]:
+    """A list puts its question in several."""
+    cells = {kind: row.cells.get(column) for kind, column in layout.groups.items()}
+    values = ((kind, own) for kind, cell in cells.items() for own in (cell if isinstance(cell, list) else [cell]))
+    return tuple(dict.fromkeys(f"{kind}/{tidy(str(value))}" for kind, value in values if value))
 
 
 def _other_names(pairs: list[tuple[Question, Row]]) -> dict[str, set[str]]:

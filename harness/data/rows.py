@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -23,6 +23,7 @@ HEADER_WITHIN_ROWS = 20
 SNIFFED_CHARACTERS = 500
 UNPACKING_MEMORY = 2 * 2**30
 UNPACKING_SECONDS = 120
+YOUTUBE_ID = "youtube_id"
 _JSON_LINES = re.compile(r"\s*\{[^\n]*\n\s*\{")
 
 Columns = Sequence[Sequence[str]]
@@ -94,6 +95,12 @@ def column_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())).lower()
 
 
+def _column_names(names: Collection[str]) -> list[str]:
+    """Video-MME has both a `video_id` and a `videoID`."""
+    has_both = "videoID" in names and "video_id" in names
+    return [YOUTUBE_ID if has_both and name == "videoID" else column_name(name) for name in names]
+
+
 def _unpacked(kind: str, content: bytearray, path: Path) -> Any:
     command = [sys.executable, "-P", str(Path(__file__).with_name("unpack.py")), kind, str(UNPACKING_MEMORY)]
     # These libraries would otherwise reserve much of that memory at the start.
@@ -120,7 +127,7 @@ def _json_rows(text: str, path: Path, headers: Sequence[Columns]) -> Iterator[Ro
 
 
 def _rows_within(content: dict[str, Any], path: Path, headers: Sequence[Columns]) -> list[Any]:
-    """The list under one of its keys, or else the object as the only row."""
+    """The list under one of its keys, or clips by their ids with questions inside, or else the object as the only row."""
 
     def is_row(record: object) -> bool:
         return isinstance(record, dict) and not _wanted(headers).isdisjoint(map(column_name, record))
@@ -129,6 +136,9 @@ def _rows_within(content: dict[str, Any], path: Path, headers: Sequence[Columns]
     if len(keys) > 1:
         raise InputError(f"{path}: both `{keys[0]}` and `{keys[1]}` hold rows; keep one")
     if not keys and not is_row(content):
+        clips = [{"video_id": key} | value for key, value in content.items() if isinstance(value, dict)]
+        if len(clips) == len(content) and any(is_row(cell) for clip in clips for cell in clip.values()):
+            return clips
         raise InputError(f"{path}: holds one JSON object; expected a list of rows, or one row per line")
     return content[keys[0]] if keys else [content]
 
@@ -145,7 +155,8 @@ def _row(record: object, place: str, headers: Sequence[Columns]) -> Row:
     if not isinstance(record, dict):
         raise InputError(f"{place}: expected an object with one key per column")
     # pandas writes NaN for an empty cell.
-    cells = {column_name(name): None if value != value else value for name, value in record.items()}
+    named = zip(_column_names(record), record.values(), strict=True)
+    cells = {name: None if value != value else value for name, value in named}
     for name, value in record.items() if len(cells) < len(record) else ():
         if column_name(name) in _wanted(headers) and value != cells[column_name(name)]:
             raise InputError(f"{place}: two columns are named `{column_name(name)}`")
@@ -153,7 +164,7 @@ def _row(record: object, place: str, headers: Sequence[Columns]) -> Row:
 
 
 def _sheet_rows(sheets: dict[str, list[list[str]]], path: Path, headers: Sequence[Columns]) -> Iterator[Row]:
-    tops = {title: [list(map(column_name, row)) for row in rows[:HEADER_WITHIN_ROWS]] for title, rows in sheets.items()}
+    tops = {title: [_column_names(row) for row in rows[:HEADER_WITHIN_ROWS]] for title, rows in sheets.items()}
     titles = [title for title, top in tops.items() if any(not _lacking(row, own) for row in top for own in headers)]
     if len(titles) > 1:
         raise InputError(f"{path}: both the sheets {titles[0]!r} and {titles[1]!r} hold rows; keep one")
@@ -205,7 +216,7 @@ def _split(line: str) -> tuple[str, list[str]]:
     sniffer.preferred = sorted(SEPARATORS, key=start.count, reverse=True)
     with suppress(csv.Error):  # A title has no separator.
         separator = sniffer.sniff(start, SEPARATORS).delimiter
-        return separator, list(map(column_name, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
+        return separator, _column_names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
     return "", []
 
 

@@ -94,7 +94,7 @@ def check(datasets: Sequence[Dataset], *, media: bool = True) -> Findings:
             len({question.video for question in dataset.questions}),
             Skew.of(dataset.questions),
             _repeats(dataset.questions),
-            dataset.stray_label,
+            dataset.stray_label or dataset.choice_fault,
             _media_findings(own, examined) if media else None,
         )
         for dataset, own in zip(datasets, clips, strict=True)
@@ -106,7 +106,7 @@ def check(datasets: Sequence[Dataset], *, media: bool = True) -> Findings:
 
 
 def _key(question: Question) -> tuple[str, str]:
-    return question.video, comparable(question.text)
+    return question.video, comparable("\n".join([question.text, *question.options]))
 
 
 def _repeats(questions: Sequence[Question]) -> list[Repeat]:

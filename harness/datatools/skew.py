@@ -7,7 +7,7 @@ from functools import cache
 from typing import Self
 
 from ..base.text import escaped, percent, quoted
-from ..data.questions import Question, by_slice
+from ..data.questions import LETTERS, Question, by_slice
 from ..data.reading import NO, YES
 from ..data.rows import tidy
 from ..results.display import Table
@@ -48,23 +48,37 @@ class OpenSkew:
 
 
 @dataclass(frozen=True)
+class ChoiceSkew:
+    n: int
+    chance: float
+    most_common: str
+    most_common_share: float
+    longest: float
+    """The score of always choosing the longest option."""
+
+
+@dataclass(frozen=True)
 class Skew:
     yes_no: dict[str, YesNoSkew]
     open: dict[str, OpenSkew]
-    """Of the rows that are neither Yes/No questions nor captions."""
+    """Of the rows that are not Yes/No questions, multiple choice or captions."""
     captions: int
+    choice: dict[str, ChoiceSkew]
 
     @classmethod
     def of(cls, questions: Sequence[Question]) -> Self:
         key = cache(comparable)
-        answered = [question for question in questions if not question.is_caption]
+        answered = [question for question in questions if not question.is_caption and not question.options]
+        choices = [question for question in questions if question.options]
+        choice_slices = by_slice(choices, lambda own: [*own.open_slices, *own.groups])
         open_slices = by_slice(
             (question for question in answered if not question.is_yes_no), lambda own: own.open_slices
         )
         return cls(
             {name: _yes_no_skew(own, key) for name, own in by_slice(own for own in questions if own.is_yes_no).items()},
             {name: _open_skew(own, key) for name, own in open_slices.items()},
-            len(questions) - len(answered),
+            len(questions) - len(answered) - len(choices),
+            {name: _choice_skew(own) for name, own in choice_slices.items()},
         )
 
 
@@ -77,6 +91,15 @@ def _yes_no_skew(questions: Sequence[Question], key: Callable[[str], str]) -> Ye
 def _open_skew(questions: Sequence[Question], key: Callable[[str], str]) -> OpenSkew:
     [(label, count)] = Counter(key(question.label) for question in questions).most_common(1)
     return OpenSkew(len(questions), label, count / len(questions), _wording_scores(questions, key, 0))
+
+
+def _choice_skew(questions: Sequence[Question]) -> ChoiceSkew:
+    [(letter, count)], n = Counter(question.label for question in questions).most_common(1), len(questions)
+    longest = 0.0
+    for question in questions:
+        lengths = list(map(len, question.options))
+        longest += (lengths[LETTERS.index(question.label)] == max(lengths)) / lengths.count(max(lengths))
+    return ChoiceSkew(n, sum(1 / len(question.options) for question in questions) / n, letter, count / n, longest / n)
 
 
 def _wording_scores(questions: Sequence[Question], key: Callable[[str], str], guess: float) -> WordingScores:
@@ -124,7 +147,12 @@ def skew_tables(skew: Skew) -> list[str]:
         [escaped(name), f"{s.n:,}", quoted(s.most_common, 20), percent(s.most_common_share), *wording(s.wording)]
         for name, s in skew.open.items()
     ]
+    choices = [
+        [escaped(name), f"{s.n:,}", percent(s.chance), s.most_common, percent(s.most_common_share), percent(s.longest)]
+        for name, s in skew.choice.items()
+    ]
     tables = [
+        Table("choice", "Multiple choice", ["Slice", "N", "Chance", "Most common", "Share", "Longest option"], choices),
         Table("yes-no", "Yes/No questions", ["Slice", "Yes", "No", "Always No", *last], yes_no),
         Table("open", "Open questions", ["Slice", "N", "Most common", "Share", *last], open_answers),
     ]

@@ -121,7 +121,7 @@ class Task(Named):
             if where := next(filter(None, (dataset.hidden_options.get(row.id) for row in rows)), None):
                 raise InputError(
                     f"{where} holds options, which the task {self} would not show the model; "
-                    "write them into the question's text"
+                    "run suites/choice, or write them into the question's text"
                 )
             dataset.sliced[self] = by_slice(dataset.sample(rows), self.slices_of)
         if not dataset.sliced[self]:

@@ -2,9 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...media.clip_files import ClipFiles
@@ -51,6 +51,8 @@ class Layout:
     suffix: str | None = None
     """Its own way of asking for yes or no."""
     protocol: Protocol | None = None
+    groups: Mapping[str, str] = field(default_factory=dict)
+    """The column of each further kind of slice."""
 
 
 def padded_ids(folder: Path) -> dict[str, str]:

@@ -11,14 +11,14 @@ _ALL_IN_ONE = re.compile(
     r"(\w+_)?(options|choices|candidates|alternatives|distractors)(_list|_text|_str)?"
     r"|(multi(ple)?_?)?(option|choice)(_list|_text|_str)?|(candidate|possible)_answers|opts"
 )
-_ONE_EACH = re.compile(r"(option|opt|choice|candidate)_?([a-j]|\d+)|(answer|ans)_?[a-j]|a\d|\(?[a-j]\)?")
+ONE_EACH = re.compile(r"(option|opt|choice|candidate)_?([a-j]|\d+)|(answer|ans)_?[a-j]|a\d|\(?[a-j]\)?")
 _LETTER = re.compile(r"(?<![^\s(\['\",;|?])([A-Ja-j])\s?[.):\]\N{FULLWIDTH FULL STOP}\N{IDEOGRAPHIC COMMA}]")
 _WORD = re.compile(r"[^\W_]+")
 
 
 def hidden_options(row: Row, question: Question) -> str | None:
     """The column that holds them, unless the question's text has them too."""
-    if question.is_yes_no:
+    if question.is_yes_no or question.options:
         return None
     label = question.label.strip("().").casefold()
     is_lettered = len(label) == 1 and label.isalpha()
@@ -40,7 +40,7 @@ def option_columns(row: Row) -> list[str]:
 
 @lru_cache(maxsize=64)
 def _option_names(names: tuple[str, ...]) -> list[str]:
-    each = list(filter(_ONE_EACH.fullmatch, names))
+    each = list(filter(ONE_EACH.fullmatch, names))
     whole = [name for name in names if _ALL_IN_ONE.fullmatch(name) and not name.startswith(("n_", "num_", "has_"))]
     return whole + (each if len(each) > 1 else [])
 

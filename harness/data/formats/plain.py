@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 from ...base.errors import InputError
@@ -11,7 +12,7 @@ from ..columns import read_table, refuse_rivals
 from ..questions import ALL, CAPTION_TASK, CONDITIONS, MATCHING_TASK, SIGHT_TASK, SOUND_TASK, Condition, Question
 from ..reading import NO, YES, parse
 from ..rows import Columns, Row, column_name, tidy
-from .options import option_columns
+from .choices import Choice
 
 VIDEO = ("video_id", "video", "video_name", "video_path", "video_file", "clip", "clip_id", "file", "filename")
 TEXT = ("text", "question", "prompt")
@@ -27,6 +28,7 @@ ROLES = {
     "task": ("task", "sub_category"),
     "condition": ("condition",),
     "twin": TWIN,
+    "options": ("options",),
 }
 MEDIA_TAG = re.compile(r"<(?:video|audio|image)>")
 YES_NO_TASKS = (SOUND_TASK, SIGHT_TASK, MATCHING_TASK)
@@ -63,7 +65,7 @@ def questions_from(rows: list[Row]) -> tuple[Question, ...]:
     return tuple(sorted(questions, key=lambda question: question.id))
 
 
-def row_by_row(rows: list[Row]) -> list[Question]:
+def row_by_row(rows: list[Row], choices: Mapping[int, Choice] | None = None) -> list[Question]:
     spellings = {task.casefold(): task for task in (*YES_NO_TASKS, CAPTION_TASK)}
     fields = []
     for row in rows:
@@ -81,11 +83,13 @@ def row_by_row(rows: list[Row]) -> list[Question]:
     # Rows may repeat, even with opposite labels. Each is kept; only rows equal in every field need a number.
     seen = Counter[str]()
     questions = []
-    for video, task, text, label in fields:
-        key = f"{video}:{digest(task, tidy(text), tidy(label))[:8]}"
+    for place, (video, task, *written) in enumerate(fields):
+        text, options, label = (choices or {}).get(place) or Choice(written[0], (), written[1])
+        key = f"{video}:{digest(task, tidy(text), tidy(label), *map(tidy, options))[:8]}"
         seen[key] += 1
         unique = key if seen[key] == 1 else f"{key}-{seen[key]}"
-        questions.append(Question(unique, video, tasks[task], text, label, conditions.get(video, "unlabelled")))
+        condition = conditions.get(video, "unlabelled")
+        questions.append(Question(unique, video, tasks[task], text, label, condition, options=options))
     return questions
 
 
@@ -97,9 +101,7 @@ def _usual_spellings(tasks: Counter[str]) -> dict[str, str]:
 
 
 def _label(row: Row, task: str) -> str:
-    if not (given := row.optional(LABEL)) and (options := option_columns(row)):
-        raise InputError(f"{row.place}: it has no `label`, and `{options[0]}` holds options, which no suite asks")
-    label = _as_label(given or row.required(LABEL))
+    label = _as_label(row.required(LABEL))
     if task in YES_NO_TASKS and label not in (YES, NO):
         raise InputError(f"{row.place}: the label must be Yes or No in {task}, not {label!r}")
     return label
@@ -129,7 +131,8 @@ def stray_label(rows: list[Row], questions: list[Question]) -> str | None:
         balance[question.task] += 1 if question.is_yes_no else -1
     for row, question in zip(rows, questions, strict=True):
         label = question.label
-        if balance[question.task] > 0 and not question.is_yes_no and (len(label.split()) == 1 or parse(label)):
+        is_open = not question.is_yes_no and not question.options
+        if balance[question.task] > 0 and is_open and (len(label.split()) == 1 or parse(label)):
             return f"{row.place}: the label {label!r} is neither Yes nor No, unlike most in its task"
     return None
 
