@@ -247,22 +247,22 @@ CHOICE = {"video": "a", "question": "What is heard?", "answer": "A"}
 )
 def test_options_that_the_model_would_not_see_are_refused(tmp_path, options):
     data = load_dataset(str(write_json(tmp_path / "q.json", [CHOICE | options, DOG | {"options": ["Yes", "No"]}])))
+    data = data.for_task(shows_options=False)
     task_named("yes-no").slices(data)
-    with pytest.raises(InputError, match=r"row 1: `\w+` holds options"):
+    with pytest.raises(InputError, match=r"row 1: `\w+` holds options.*suites/choice"):
         task_named("qa").slices(data)
 
 
 @pytest.mark.parametrize("more", [{}, {"options": ["A. harp", "B. drum"]}, {"A": "harp", "B": "drum", "C": None}])
 def test_options_in_the_questions_text_are_asked(tmp_path, more):
     row = CHOICE | {"question": "What is heard?\nA. harp\nB. drum"} | more
-    data = load_dataset(str(write_json(tmp_path / "q.json", [row])))
-    task_named("qa").slices(data)
+    data = load_dataset(str(write_json(tmp_path / "q.json", [row]))).for_task(shows_options=False)
     assert [question.text for question in task_named("qa").slices(data)["all"]] == [row["question"]]
 
 
 @pytest.mark.parametrize("kind", ["qa", "captions"])
 def test_a_list_of_choices_is_refused(kind):
-    with pytest.raises(InputError, match="`choice` holds options"):
+    with pytest.raises(InputError, match="suites/choice"):
         task_named(kind).slices(load_dataset(str(CASES / "options-dropped/questions.json")))
 
 
@@ -270,7 +270,7 @@ def test_a_list_of_choices_is_refused(kind):
     "file", ["daily-omni/qa.json", "omnivideobench/data.json", "omnivideobench/data.json:label=correct_option"]
 )
 def test_multiple_choice_benchmarks_are_refused(public_data, file):
-    with pytest.raises(InputError, match="holds options"):
+    with pytest.raises(InputError, match="suites/choice"):
         task_named("qa").slices(load_dataset(str(public_data / file)))
 
 

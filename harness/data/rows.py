@@ -127,7 +127,7 @@ def _json_rows(text: str, path: Path, headers: Sequence[Columns]) -> Iterator[Ro
 
 
 def _rows_within(content: dict[str, Any], path: Path, headers: Sequence[Columns]) -> list[Any]:
-    """The list under one of its keys, or clips by their ids with questions inside, or else the object as the only row."""
+    """The list under one of its keys, or clips by id with questions inside, or else the object as the only row."""
 
     def is_row(record: object) -> bool:
         return isinstance(record, dict) and not _wanted(headers).isdisjoint(map(column_name, record))

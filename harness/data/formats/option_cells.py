@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 from ...base.errors import InputError
 from ..questions import LETTERS
@@ -62,7 +63,7 @@ def inline(text: str) -> tuple[str, list[str]]:
         return text, []
     # A question may itself list (a), (b) and (c), for its options to put in order.
     run = max(runs, key=lambda own: (own is styles["heads a line"] and len(own) > 2, own[0].start(), len(own)))
-    parts = [text[mark.end() : after.start()].strip() for mark, after in zip(run, run[1:], strict=False)]
+    parts = [text[mark.end() : after.start()].strip() for mark, after in pairwise(run)]
     if all(part.endswith((",", ";", "|")) for part in parts):
         parts = [part[:-1].rstrip() for part in parts]
     last, _, rest = text[run[-1].end() :].strip().partition("\n")

@@ -21,15 +21,7 @@ def recognises(row: Row, path: Path) -> bool:
 
 
 def convert(rows: list[Row], path: Path) -> Layout:
-    return benchmark(
-        "video-holmes",
-        rows,
-        _prompt,
-        _reading,
-        task="question_type",
-        is_lettered=False,
-        folders=("videos", "videos_cropped"),
-    )
+    return benchmark("video-holmes", rows, _prompt, _reading, task="question_type", is_lettered=False)
 
 
 def _prompt(question: str, options: list[str]) -> Prompt:
