@@ -11,6 +11,7 @@ import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
+from support.made_up import write_json
 from support.running import run_job, run_prompts, suite_here
 from support.suite import DEMO_VIDEOS
 from support.tiny_gemma import write_deaf_gemma4, write_gemma4, write_gemma4_unified
@@ -18,6 +19,7 @@ from support.tiny_omni import makers_name, write_qwen3_omni, write_qwen25_omni
 from support.tiny_video_llava import published_name, write_video_llava
 
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.data.formats import daily_omni
 from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.clip_files import ClipFiles
@@ -111,7 +113,7 @@ def stock_sound(path):
     return np.concatenate([piece.to_ndarray()[0] for piece in pieces]).astype(np.float32) / 32768
 
 
-def stock_inputs(name, folder, path, question, system=None, sound_path=None, before=""):
+def stock_inputs(name, folder, path, question, system=None, sound_path=None, before="", count=None):
     """The processor opens the file and picks the frames. Its own sound loaders need FFmpeg's libraries."""
     processor = transformers.AutoProcessor.from_pretrained(folder)
     frames, metadata = transformers.video_utils.load_video(str(path), backend="pyav")
@@ -131,7 +133,7 @@ def stock_inputs(name, folder, path, question, system=None, sound_path=None, bef
         return processor(text=text, videos=[frames], video_metadata=[metadata], audio=sounds, return_tensors="pt")
 
     seconds = len(frames) / metadata.fps
-    count = int(seconds) * 2
+    count = count or int(seconds) * 2
     picked = frames[np.linspace(0, len(frames) - 1, count).round().astype(int)]
     options = {"load_audio_from_video": True, "audio_from_video_indices": [0], "fps": count / seconds}
     batch = processor(text=text, videos=[picked], audio=[sound], return_tensors="pt", **options)
@@ -236,6 +238,32 @@ def test_a_system_prompt_goes_where_the_stock_prompt_has_it(name, folders, famil
     (ours,) = our_logits(families(name), [uneven_clip], inputs=Inputs("Be brief."))
     inputs = stock_inputs(name, folders(name), uneven_clip, QUESTIONS[0], "Be brief.")
     assert_close(ours, stock_logits(stock_model(name, folders(name)), inputs))
+
+
+def test_daily_omnis_filmed_clips_get_the_stock_models_answers(folders, public_data, tmp_path):
+    source, folder = public_data / "daily-omni", folders("qwen2.5")
+    rows = [
+        row for row in json.loads((source / "qa.json").read_text()) if (source / "Videos" / row["video_id"]).exists()
+    ]
+    (tmp_path / "Videos").symlink_to(source / "Videos")
+    data = write_json(tmp_path / "qa.json", rows)
+    options = [f"--av-model={folder}", f"--av-data={data}", "--av-frames=2", "--av-update"]
+    finished = suite_here(tmp_path, *options, name="choice")
+    assert finished.results and finished.results["work"]["clips_encoded"] == 3, finished.output
+    items = {item["text"]: item for item in finished.results["runs"][0]["items"].values()}
+    assert len(items) == len(rows) == 9
+
+    model, tokenizer = stock_model("qwen2.5", folder), transformers.AutoTokenizer.from_pretrained(folder)
+    for row in {row["video_id"]: row for row in rows}.values():
+        path = source / "Videos" / row["video_id"] / f"{row['video_id']}_video.mp4"
+        before = daily_omni.PROMPT.format(row["Question"], row["Choice"])
+        inputs = stock_inputs("qwen2.5", folder, path, "", before=before, count=2)
+        ends = tokenizer.convert_tokens_to_ids(["<|im_end|>", "<|endoftext|>"])
+        (ids,) = model.generate(**inputs, max_new_tokens=10, do_sample=False, eos_token_id=ends)
+        expected = tokenizer.decode(ids[inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+        item = items[row["Question"].strip()]
+        assert (item["answer"], sum(item["input_tokens"].values())) == (expected, inputs["input_ids"].shape[1])
+        assert sum(item["p_options"]) == pytest.approx(1, abs=1e-5)
 
 
 def test_text_follows_the_last_token_when_the_picture_has_higher_positions(folders, families, tmp_path):
