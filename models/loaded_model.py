@@ -4,7 +4,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterable
 from concurrent.futures import Executor, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.files import digest
-from avconflict.harness.compute.replicas import MEDIA_SECONDS, time_limit
+from avconflict.harness.compute.replicas import time_limit
 from avconflict.harness.media.clip import BLANK_KEY, MUTE_KEY, Clip, open_clip
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.helpers import Decoding, in_this_process
@@ -43,12 +43,15 @@ class LoadedModel:
 
     def views(self, files: ClipFiles, inputs: Inputs, variants: Iterable[Path | None]) -> list[View]:
         clip = open_clip(files, inputs, self._decoding)
-        with time_limit(MEDIA_SECONDS):  # A muted sound is decoded for its length.
-            return [View(clip, inputs, self.family.senses(clip, inputs, variant)) for variant in variants]
+        with time_limit(clip.files.patience):  # A muted sound is decoded for its length.
+            return [
+                View(clip, inputs, _limited(self.family.senses(clip, inputs, variant), clip.files))
+                for variant in variants
+            ]
 
     def read_ahead(self, views: Iterable[View], threads: Executor) -> None:
         senses = {(name, sense.key): sense for view in views for name, sense in view.senses.items()}
-        self._ahead = {key: threads.submit(_read, sense) for key, sense in senses.items() if key not in self._features}
+        self._ahead = {key: threads.submit(sense.read) for key, sense in senses.items() if key not in self._features}
         wait(self._ahead.values())
 
     def knows(self, view: View) -> bool:
@@ -81,7 +84,7 @@ class LoadedModel:
 
     def _decoded(self, name: str, sense: Sense) -> Any:
         ahead = self._ahead.get((name, sense.key))
-        return ahead.result() if ahead else _read(sense)
+        return ahead.result() if ahead else sense.read()
 
     def _encoded(self, name: str, sense: Sense) -> Any:
         key = name, sense.key
@@ -96,9 +99,8 @@ class LoadedModel:
         return features
 
 
-def _read(sense: Sense) -> Any:
-    with time_limit(MEDIA_SECONDS):
-        return sense.read()
+def _limited(senses: dict[str, Sense], files: ClipFiles) -> dict[str, Sense]:
+    return {name: replace(sense, read=time_limit(files.patience)(sense.read)) for name, sense in senses.items()}
 
 
 def _bytes(features: Tensor | Tokens) -> int:

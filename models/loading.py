@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 import transformers
 from safetensors import SafetensorError
@@ -11,6 +12,7 @@ from torch import nn
 
 from avconflict.harness.base import registry
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.devices import Placement
 from avconflict.harness.model.checkpoints import TRAINED_TOWERS, BaseWeights
 from avconflict.harness.model.unread_weights import TOWERS_FILE
 
@@ -42,6 +44,13 @@ def load_family(base: BaseWeights, dtype: str, devices: Sequence[str], *, stock_
                 use_onednn(part)
                 fuse_norms(part)
     return family
+
+
+def memory_of(_: None, placement: Placement) -> int:
+    """The bytes of a replica's devices, used or not."""
+    if placement.kind == "cuda":
+        return sum(torch.cuda.get_device_properties(device).total_memory for device in set(placement.devices))
+    return psutil.virtual_memory().total
 
 
 def placed_on(devices: Sequence[str]) -> dict[str, Any]:

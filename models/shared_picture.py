@@ -18,8 +18,9 @@ PIXELS = "pixel_values_videos"
 class SharedPicture:
     """Stands in for a processor's video processor: it decodes and preprocesses the frames when first called."""
 
-    def __init__(self, video_processor: Any, clip: Clip, picks: list[int]) -> None:
-        self._video_processor, self._clip, self._picks = video_processor, clip, picks
+    def __init__(self, video_processor: Any, clip: Clip, picks: list[int], read: Callable[..., BatchFeature]) -> None:
+        """`read` takes the video processor's options."""
+        self._video_processor, self._clip, self._picks, self._read = video_processor, clip, picks, read
         self._lock = threading.Lock()
         self._processed: BatchFeature | None = None
         self._features: dict[Path | None, Any] = {}
@@ -30,8 +31,7 @@ class SharedPicture:
     def __call__(self, outlines: Any, **options: Any) -> BatchFeature:
         with self._lock:
             if self._processed is None:
-                frames = torch.from_numpy(self._clip.frames(self._picks)).permute(0, 3, 1, 2)
-                self._processed = self._video_processor([frames], **options)
+                self._processed = self._read(options)
         return copy.copy(self._processed)
 
     @property

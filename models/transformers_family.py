@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from transformers import BatchFeature
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.clip import Clip, Size
 from avconflict.harness.media.inspection import VideoTrack
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import BaseWeights
@@ -26,6 +26,7 @@ from .adapter_layouts import Layout
 from .adapters import Adapters
 from .family import Family, Sense
 from .loading import load_pretrained
+from .resizing import resized
 from .shared_picture import PIXELS, SharedPicture
 from .tokens import BOTH_SENSES, Modality, Tokens
 
@@ -82,6 +83,19 @@ class TransformersFamily(Family):
     def frame_picks(self, video: VideoTrack, count: int | None) -> list[int]:
         """The makers' choice of frames. `count` is the user's, if any."""
 
+    def frame_count(self, video: VideoTrack, inputs: Inputs) -> int | None:
+        if not inputs.fps and not inputs.max_frames:
+            return inputs.frames
+        return inputs.frame_count(len(self.frame_picks(video, None)), video.frames, video.seconds)
+
+    def frame_size(self, video: VideoTrack, count: int, inputs: Inputs, options: Mapping[str, Any]) -> Size | None:
+        """What the processor, given `options`, would resize frames to. With None, all are held at full size first."""
+        return None
+
+    def preprocessed(self, frames: Tensor, options: dict[str, Any]) -> BatchFeature:
+        batch: BatchFeature = self.processor.video_processor([frames], **options)
+        return batch
+
     def processor_options(self, clip: Clip, picks: list[int], samples: int) -> dict[str, Any]:
         """Further arguments of the processor, for these frames and this much sound, if any. It must not cut sound."""
         return {}
@@ -116,9 +130,12 @@ class TransformersFamily(Family):
         if clip.has_picture:
             picture_key, video = clip.picture_key, clip.info.video
             assert video is not None
-            seen, picks = (picture_key, video.fps, inputs.frames), self.frame_picks(video, inputs.frames)
+            picks = self.frame_picks(video, self.frame_count(video, inputs))
+            seen = picture_key, video.fps, len(picks), inputs.max_pixels
+            pixels = partial(self._pixels, clip, picks, inputs)
             with self._finding_picture:
-                picture = self._pictures.setdefault(seen, SharedPicture(self.processor.video_processor, clip, picks))
+                shared = SharedPicture(self.processor.video_processor, clip, picks, pixels)
+                picture = self._pictures.setdefault(seen, shared)
             if clip.blank:
                 self._last_black = picture  # Kept alive, since the next job is likely to show it too.
         adapter = variant if variant and self._changes_prefix(variant) else None
@@ -168,10 +185,23 @@ class TransformersFamily(Family):
     def _tokenize(self, text: str) -> list[int]:
         return list(self.processor.tokenizer(text, **self._text_options(text)).input_ids)
 
+    def _pixels(self, clip: Clip, picks: list[int], inputs: Inputs, options: dict[str, Any]) -> BatchFeature:
+        video = clip.info.video
+        assert video is not None
+        own = self.processor.video_processor
+        if not (size := own.do_resize and self.frame_size(video, len(picks), inputs, options)):
+            frames = clip.frames(picks)
+        else:
+            resize = partial(resized, size, int(own.resample))
+            shrinks = size[0] * size[1] < video.height * video.width
+            frames = clip.frames(picks, resize) if shrinks else resize(clip.frames(picks))
+            options = options | {"do_resize": False}
+        return self.preprocessed(torch.from_numpy(frames).permute(0, 3, 1, 2), options)
+
     def _read(
         self, clip: Clip, given: frozenset[Modality], picture: SharedPicture | None, picks: list[int], opening: str
     ) -> BatchFeature:
-        sounds = [clip.sound().astype(np.float32) / 32768] if Modality.AUDIO in given else []
+        sounds = [clip.sound() / np.float32(32768)] if Modality.AUDIO in given else []
         options = self.processor_options(clip, picks, sum(map(len, sounds)))
         video_options = {"do_sample_frames": False, "input_data_format": "channels_first"}
         processor = copy.copy(self.processor)

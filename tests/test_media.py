@@ -347,13 +347,13 @@ def test_a_path_that_looks_like_a_url_is_a_path(tmp_path, monkeypatch):
 def test_the_limit_on_size(tmp_path):
     with (tmp_path / "a.mp4").open("wb") as file:
         file.truncate(MAX_BYTES + 1)
-    with pytest.raises(MediaError, match="limit of 4 GiB"):
+    with pytest.raises(MediaError, match="limit of 32 GiB"):
         probe(tmp_path / "a.mp4")
 
 
 def test_the_limit_on_length(tmp_path):
     path = write_video(tmp_path / "a.mp4", frames=MAX_SECONDS // 100 + 1, rate=Fraction(1, 100))
-    with pytest.raises(MediaError, match="limit of 3,600 s"):
+    with pytest.raises(MediaError, match="limit of 7,200 s"):
         probe(path)
 
 

@@ -268,7 +268,10 @@ def test_ask_takes_a_sound_file_with_a_video_or_alone(wav, tmp_path):
 def test_jobs_are_bounded_and_cut_only_groups_that_are_too_large(sizes):
     groups = [[number] * size for number, size in enumerate(sizes)]
     clips = [ClipRequests(picture, Inputs(), ()) for group in groups for picture in group]
-    jobs = [[clip.files for clip in job] for job in Model("", "").shares(SimpleNamespace(picture_of=str), clips)]
+    jobs = [
+        [clip.files for clip in job]
+        for job in Model("", "").shares(SimpleNamespace(picture_of=str, seconds_of=lambda _: 10), clips)
+    ]
     assert [clip for job in jobs for clip in job] == [clip for group in groups for clip in group]
     assert all(len(job) <= (TWINS_PER_JOB if len(set(job)) == 1 else CLIPS_PER_JOB) for job in jobs)
     assert [sum(number in job for job in jobs) for number in range(len(sizes))] == [

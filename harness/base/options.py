@@ -9,6 +9,7 @@ from typing import Any, Literal
 from .errors import InputError
 
 NAMED = "NAME[:key=value,...]"
+MAX_FRAMES = 1024
 
 
 def _option(metavar: str, text: str, default: object = None, **limits: object) -> Any:
@@ -50,7 +51,13 @@ class Options:
     rotate: bool = _switch("Ask each choice question again with its options moved on by one place")
     max_new_tokens: int | None = _option("N", "Default: 8 for Yes/No, 64 for others, 4096 for reasoning", ge=1)
     system_prompt: str | None = _option("TEXT", "Default: the model's own")
-    frames: int | None = _option("N", "Frames taken from each clip. Default: the model's own number", ge=1, le=1024)
+    frames: int | None = _option(
+        "N", "Frames taken from each clip. Default: the model's own number", ge=1, le=MAX_FRAMES
+    )
+    fps: float | None = _option("RATE", "Frames taken per second. Default: the model's own rule", gt=0, le=1000)
+    max_frames: int | None = _option("N", "Take at most N frames. Default: the model's own cap", ge=2, le=MAX_FRAMES)
+    max_pixels: int | None = _option("N", "Shrink each frame to at most N pixels. Default: the model's own", ge=4096)
+    max_seconds: float | None = _option("SECONDS", "Give only so much of each clip's start. Default: all", ge=1, le=1e6)
     reader: Literal["pyav", "decord"] = _option("NAME", "What decodes frames: pyav or decord", "pyav")
     mute: bool = _switch("Replace the sound with silence, and gate against the usual baseline")
     blank: bool = _switch("Replace the picture with black, and gate against the usual baseline")
@@ -99,6 +106,10 @@ def read_options(given: Mapping[str, Any], prefix: str = "", folders: Mapping[st
         is_whole = first["type"] in ("int_parsing", "int_from_float")
         cause = "must be a whole number" if is_whole else first["msg"].replace("Input should", "must")
         raise InputError(f"{name} {cause}, not {first['input']!r}") from None
+    for other in ("fps", "max_frames"):
+        if options.frames and getattr(options, other):
+            name = prefix + other.replace("_", "-" if prefix else "_")
+            raise InputError(f"{prefix}frames fixes the number of frames, so it cannot be combined with {name}")
     paths: dict[str, Any] = {
         name: options.folder(name) / user_path(str(path)) if values[name] != "" else None
         for name, path in vars(options).items()

@@ -41,6 +41,7 @@ class Study:
         self._setup = replace(case.setup, decoder=PLAIN)
         self.files = clips = runner.under(case.setup, case.clips, dataset)
         runner.check_clips((clip, model.hears and not self._setup.inputs.mute) for clip in clips.values())
+        runner.refuse_misfits({model: {(clip, self._setup.inputs) for clip in clips.values()}})
         found = {video: runner.picture_of(clip) for video, clip in clips.items()}
         self.pictures = found | {video: found[twin] for video, twin in dataset.twins.items() if twin in found}
 

@@ -1,8 +1,9 @@
 """Checks every clip before a model is loaded, and reports all that is wrong at once."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ..base.errors import InputError
@@ -11,13 +12,13 @@ from ..base.progress import progress_bar
 from ..compute.devices import Placement
 from ..compute.fill import Failure, fill
 from ..compute.pool import Pool
-from ..compute.replicas import MEDIA_SECONDS, ReplicaDied, time_limit
+from ..compute.replicas import ReplicaDied, time_limit
 from ..compute.store import Store
 from .clip_files import ClipFiles
 
 CLIPS_PER_TASK = 32
 # Raise it when the check finds something new.
-CHECK_VERSION = 3
+CHECK_VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,23 @@ class CheckedClip:
     notes: list[str]
     mends: list[str] = field(default_factory=list)
     """How it is given otherwise than a plain decoder gives it."""
+    frames: int = 0
+    height: int = 0
+    width: int = 0
+    picture_seconds: float = 0
+    sound_seconds: float = 0
+
+    @property
+    def seconds(self) -> float:
+        return max(self.picture_seconds, self.sound_seconds)
+
+    def first(self, seconds: float | None) -> "CheckedClip":
+        """Its lengths if it ended then."""
+        if not seconds:
+            return self
+        seen, heard = min(self.picture_seconds, seconds), min(self.sound_seconds, seconds)
+        frames = math.ceil(self.frames * seen / self.picture_seconds) if self.frames else 0
+        return replace(self, frames=frames, picture_seconds=seen, sound_seconds=heard)
 
     def key(self, content: str) -> str:
         """What stands for the clip in the keys of answers, given the digest of its files."""
@@ -93,16 +111,18 @@ def _check_in_replica(clips: list[ClipFiles], placement: Placement) -> list[Chec
 
     def check(clip: ClipFiles) -> CheckedClip | str:
         try:
-            with time_limit(MEDIA_SECONDS):
+            with time_limit(clip.patience):
                 info = decoding(probe_clip, clip)
         except InputError as error:
             return str(error)
-        picture = info.video.fingerprint if info.video else None
+        video, audio = info.video, info.audio
         return CheckedClip(
-            picture,
-            info.audio.fingerprint if info.audio else None,
+            video.fingerprint if video else None,
+            audio.fingerprint if audio else None,
             list(info.notes),
             [mend.name for mend in info.mends],
+            *((video.frames, video.height, video.width, video.seconds) if video else (0, 0, 0, 0)),
+            audio.seconds if audio else 0,
         )
 
     with ThreadPoolExecutor(placement.threads) as threads:

@@ -2,8 +2,10 @@
 
 import weakref
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..base.errors import InputError
-from ..compute.replicas import MEDIA_SECONDS, scratch_folder, time_limit
+from ..compute.replicas import scratch_folder, time_limit
 from .clip_files import ClipFiles
-from .decode import read_frames, read_frames_with_decord, read_sound
+from .decode import Numbered, Shrink, each_frame, each_frame_by_decord, gathered, read_sound, stretches
 from .helpers import Decoding, in_this_process
 from .inspection import AudioTrack, MediaError, VideoTrack, probe_clip
 from .perturbations import Inputs, Perturbation
@@ -23,7 +25,9 @@ from .sound import SAMPLE_RATE
 __all__ = ["BLANK_KEY", "MUTE_KEY", "SAMPLE_RATE", "ChangedFiles", "Clip", "Size", "even_picks", "open_clip"]
 
 BLANK_KEY, MUTE_KEY = "blank-", "mute-"
-READERS = {"pyav": read_frames, "decord": read_frames_with_decord}
+READERS = {"pyav": each_frame, "decord": each_frame_by_decord}
+# A perturbation takes frames at full size, so it gets only this many pixels at a time.
+PIXELS_AT_ONCE = 2**25
 
 Size = tuple[int, int]
 """Height and width."""
@@ -35,7 +39,10 @@ def even_picks(frames: int, count: int) -> list[int]:
 
 
 class Clip:
-    """`mute` replaces the sound with silence, and `blank` the picture with black. A withheld sense stays absent."""
+    """`mute` replaces the sound with silence, and `blank` the picture with black. A withheld sense stays absent.
+
+    With `max_seconds`, its frames and sound are those of its first so many seconds.
+    """
 
     sample_rate = SAMPLE_RATE
     changes_sound = changes_frames = False
@@ -47,6 +54,7 @@ class Clip:
         mute: bool = False,
         blank: bool = False,
         reader: str = "pyav",
+        max_seconds: float | None = None,
         decoding: Decoding = in_this_process,
     ) -> None:
         if reader not in READERS:
@@ -56,7 +64,9 @@ class Clip:
         self.blank = blank
         self.reader = reader
         self._decoding = decoding
-        self.info = decoding(probe_clip, self.files)
+        self._max_seconds = max_seconds
+        self._uncut = decoding(probe_clip, self.files)
+        self.info = self._uncut.first(max_seconds) if max_seconds else self._uncut
 
     @property
     def has_picture(self) -> bool:
@@ -89,18 +99,24 @@ class Clip:
         weakref.finalize(self, (cleanup := ExitStack()).close)
         return cleanup.enter_context(scratch_folder())
 
-    def frames(self, indices: Sequence[int], size: Size | None = None) -> NDArray[np.uint8]:
+    def frames(self, indices: Sequence[int], size: Size | Shrink | None = None) -> NDArray[np.uint8]:
         """Upright RGB frames, [len(indices), height, width, 3]. Indices may repeat and come in any order.
 
-        Given a `size`, they are stretched to it with Pillow's bicubic filter.
+        Given a `size`, each is stretched to it with Pillow's bicubic filter as it is decoded. A function does its own.
         """
         video = self._video
         for index in indices:
             if not 0 <= index < video.frames:
                 raise IndexError(f"{self._picture_file}: no frame {index} among {video.frames}")
+        shrink = _shrinker(size)
         if self.blank:
-            return np.zeros((len(indices), *(size or (video.height, video.width)), 3), np.uint8)
-        return self._decoding(_read_at_size, self._picture_file, self.reader, video, indices, size)
+            black = np.zeros((video.height, video.width, 3), np.uint8)
+            return np.zeros((len(indices), *(shrink(black) if shrink else black).shape), np.uint8)
+        read = partial(self._decoding, _read_shrunk, self._picture_file, self.reader, self._uncut.video, shrink)
+        if len(parts := stretches(video, indices)) <= 1:
+            return read(indices)
+        with ThreadPoolExecutor(self._decoding.threads) as threads:
+            return gathered(chain.from_iterable(map(zip, parts, threads.map(read, parts))), indices, video, None)
 
     def even_frames(self, count: int, size: Size | None = None) -> NDArray[np.uint8]:
         return self.frames(even_picks(self._video.frames, count), size)
@@ -109,7 +125,11 @@ class Clip:
         """The whole track as 16 kHz mono, not padded if it starts late."""
         if self.mute:
             return np.zeros(self._samples, np.int16)
-        return self._decoding(read_sound, self._sound_file, self._audio)
+        return self._track_sound()
+
+    def _track_sound(self) -> NDArray[np.int16]:
+        sound = self._decoding(read_sound, self._sound_file, self._audio)
+        return sound[: round(self._max_seconds * SAMPLE_RATE)].copy() if self._max_seconds else sound
 
     @property
     def picture_key(self) -> str:
@@ -129,7 +149,7 @@ class Clip:
         if self.has_sound and self.info.audio is None:
             return round(self._video.seconds * SAMPLE_RATE)
         # Only decoding gives the exact length, on which a model's number of audio tokens depends.
-        return len(self._decoding(read_sound, self._sound_file, self._audio))
+        return len(self._track_sound())
 
     @property
     def _video(self) -> VideoTrack:
@@ -162,11 +182,18 @@ class PerturbedClip(Clip):
         self._original, self._perturbation = original, perturbation
         self.changes_sound, self.changes_frames = map(perturbation.changes, ("sound", "frames"))
 
-    def frames(self, indices: Sequence[int], size: Size | None = None) -> NDArray[np.uint8]:
+    def frames(self, indices: Sequence[int], size: Size | Shrink | None = None) -> NDArray[np.uint8]:
         if not self.changes_frames:
             return self._original.frames(indices, size)
-        shape = (len(indices), self._video.height, self._video.width, 3)
-        return _resized(self._checked(self._perturbation.frames(self._original, indices), np.uint8, shape), size)
+        return gathered(self._changed_frames(indices), range(len(indices)), self._video, _shrinker(size))
+
+    def _changed_frames(self, indices: Sequence[int]) -> Numbered:
+        height, width = self._video.height, self._video.width
+        step = max(1, PIXELS_AT_ONCE // (height * width))
+        for start in range(0, len(indices), step):
+            part = indices[start : start + step]
+            changed = self._perturbation.frames(self._original, part)
+            yield from enumerate(self._checked(changed, np.uint8, (len(part), height, width, 3)), start)
 
     def sound(self) -> NDArray[np.int16]:
         sound = self._perturbation.sound(self._original)
@@ -207,21 +234,28 @@ class ChangedFiles:
         return ClipFiles(clip.files.picture and clip.path, clip.files.sound and wav_file(clip, clip._folder))
 
 
-def _read_at_size(
-    path: Path, reader: str, track: VideoTrack, indices: Sequence[int], size: Size | None
+def _read_shrunk(
+    path: Path, reader: str, track: VideoTrack, shrink: Shrink | None, indices: Sequence[int]
 ) -> NDArray[np.uint8]:
-    return _resized(READERS[reader](path, track, indices), size)
+    return gathered(READERS[reader](path, track, indices), indices, track, shrink)
 
 
-def _resized(frames: NDArray[np.uint8], size: Size | None) -> NDArray[np.uint8]:
-    if size is None:
-        return frames
-    return np.stack(
-        [np.asarray(Image.fromarray(frame).resize(size[::-1], Image.Resampling.BICUBIC)) for frame in frames]
-    )
+def _shrinker(size: Size | Shrink | None) -> Shrink | None:
+    return size if size is None or callable(size) else partial(_stretched, size)
+
+
+def _stretched(size: Size, frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.asarray(Image.fromarray(frame).resize(size[::-1], Image.Resampling.BICUBIC))
 
 
 def open_clip(files: ClipFiles, inputs: Inputs, decoding: Decoding = in_this_process) -> Clip:
-    with time_limit(MEDIA_SECONDS):
-        clip = Clip(files, mute=inputs.mute, blank=inputs.blank, reader=inputs.reader, decoding=decoding)
+    with time_limit(ClipFiles.of(files).patience):
+        clip = Clip(
+            files,
+            mute=inputs.mute,
+            blank=inputs.blank,
+            reader=inputs.reader,
+            max_seconds=inputs.max_seconds,
+            decoding=decoding,
+        )
     return PerturbedClip(clip, inputs.perturb) if inputs.perturb else clip

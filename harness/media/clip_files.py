@@ -1,12 +1,16 @@
 """Where a clip's picture and sound are."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.files import digest
+from ..compute.replicas import MEDIA_SECONDS
 
-MAX_BYTES = 4 * 2**30
+MAX_BYTES = 32 * 2**30
+# Far below any decoder's speed, so that only one that hangs is stopped.
+SLOWEST_BYTES_PER_SECOND, LONGEST_WAIT = 200_000, 4 * 3600
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,14 @@ class ClipFiles:
     def whole(self) -> Path | None:
         """The file that gives both senses, if one does."""
         return self.picture if self.picture == self.sound else None
+
+    @property
+    def patience(self) -> float:
+        """The seconds that checking, decoding or copying it may take."""
+        size = 0
+        with suppress(OSError, ValueError):  # Opening it will name the cause.
+            size = sum(path.stat().st_size for path in self.paths)
+        return min(MEDIA_SECONDS + size // SLOWEST_BYTES_PER_SECOND, LONGEST_WAIT)
 
     def content(self, digests: Mapping[Path, str]) -> str:
         """Changes with either file, and with which senses are given."""

@@ -12,7 +12,7 @@ from av.stream import Disposition
 from ..base.errors import InputError
 from .clip_files import MAX_BYTES
 
-MAX_SECONDS = 3600
+MAX_SECONDS = 7200
 MAX_PIXELS = 8192 * 4320
 MAX_PACKETS = 2_000_000
 

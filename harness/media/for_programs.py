@@ -5,8 +5,9 @@ from pathlib import Path
 
 import av
 
-from ..compute.replicas import MEDIA_SECONDS, time_limit
+from ..compute.replicas import time_limit
 from .clip import SAMPLE_RATE, Clip
+from .clip_files import ClipFiles
 from .container import open_media
 from .copies import LOSSLESS, black, encoded, write_copy
 
@@ -18,7 +19,7 @@ BLACK_VIDEO_SIDE, BLACK_VIDEO_FPS = 112, 8
 
 def wav_file(clip: Clip, folder: Path) -> Path:
     path = folder / "sound.wav"
-    with time_limit(MEDIA_SECONDS), wave.open(str(path), "wb") as file:
+    with time_limit(clip.files.patience), wave.open(str(path), "wb") as file:
         file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
         file.writeframes(clip.sound().tobytes())
     return path
@@ -26,7 +27,7 @@ def wav_file(clip: Clip, folder: Path) -> Path:
 
 def float_wav_file(clip: Clip, folder: Path) -> Path:
     path = folder / "sound.wav"
-    with time_limit(MEDIA_SECONDS), av.open(str(path), "w") as output:
+    with time_limit(clip.files.patience), av.open(str(path), "w") as output:
         output.mux(list(encoded(output, FLOAT, clip.sound(), 0)))
     return path
 
@@ -49,7 +50,7 @@ def video_file(clip: Clip, folder: Path, *, drop_sound: bool = False, float_soun
     assert clip.files.picture and video  # Clips are checked before a run.
     if keeps_sound and not (clip.blank or clip.changes_frames or video.hdr):
         return clip.files.picture.absolute()
-    with time_limit(MEDIA_SECONDS):
+    with time_limit(clip.files.patience):
         rewrites_sound = clip.has_sound and not (drop_sound or keeps_sound) and (clip.mute or audio)
         sound = clip.sound() if rewrites_sound else None
         codec = "aac" if clip.mute and not clip.changes_sound else FLOAT if float_sound else LOSSLESS
@@ -64,6 +65,6 @@ def video_file(clip: Clip, folder: Path, *, drop_sound: bool = False, float_soun
 
 def _is_float(path: Path) -> bool:
     """Whether its sound decodes to one row of floats per channel. vLLM reads the first track, so there is no other."""
-    with time_limit(MEDIA_SECONDS), open_media(path) as source:
+    with time_limit(ClipFiles.of(path).patience), open_media(path) as source:
         tracks = source.streams.audio
         return len(tracks) <= 1 and all(track.format and track.format.name == "fltp" for track in tracks)

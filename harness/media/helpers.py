@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from queue import LifoQueue
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,23 +20,30 @@ MAX_HELPERS = 16
 Returned = TypeVar("Returned")
 
 
-class Decoding(Protocol):
-    def __call__(self, function: Callable[..., Returned], source: object, *arguments: object) -> Returned: ...
+class Decoding:
+    """In this process. A long clip's stretches are decoded on so many `threads`."""
+
+    def __init__(self, threads: int = 1) -> None:
+        self.threads = threads
+
+    def __call__(self, function: Callable[..., Returned], source: object, *arguments: object) -> Returned:
+        return function(source, *arguments)
 
 
-def in_this_process(function: Callable[..., Returned], source: object, *arguments: object) -> Returned:
-    return function(source, *arguments)
+in_this_process = Decoding()
 
 
 @cache
 def decoding_for(placement: Placement) -> Decoding:
-    return in_this_process if placement.kind == "cpu" else Helpers(min(placement.threads, MAX_HELPERS))
+    threads = min(placement.threads, MAX_HELPERS)
+    return Decoding(threads) if placement.kind == "cpu" else Helpers(threads)
 
 
-class Helpers:
+class Helpers(Decoding):
     """Each starts when it is first needed, and ends with this process."""
 
     def __init__(self, count: int) -> None:
+        super().__init__(count)
         self.replicas = [Replica(Placement(("cpu",), 1)) for _ in range(count)]
         self._idle: LifoQueue[Replica] = LifoQueue()
         for replica in self.replicas:

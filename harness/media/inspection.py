@@ -1,5 +1,6 @@
 """Checks a media file and describes it, in one pass over its packets."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -31,6 +32,17 @@ class MediaInfo:
     @property
     def mends(self) -> list[Mend]:
         return _mends(self.video, self.audio)
+
+    def first(self, seconds: float) -> "MediaInfo":
+        """As if each track ended then."""
+        video, audio, mark = self.video, self.audio, f"-{seconds} s"
+        if video and video.seconds > seconds:
+            times = video.times[: bisect_left(video.times, seconds)]
+            end = video.times[len(times)] if len(times) < video.frames else video.seconds
+            video = replace(video, frames=len(times), times=times, seconds=end, fingerprint=video.fingerprint + mark)
+        if audio:  # It may decode to a little more than it states.
+            audio = replace(audio, seconds=min(audio.seconds, seconds), fingerprint=audio.fingerprint + mark)
+        return replace(self, video=video, audio=audio)
 
 
 def probe(path: Path) -> MediaInfo:

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.named import Named
-from ..base.options import Options
+from ..base.options import MAX_FRAMES, Options
 from .clip_files import ClipFiles
 
 if TYPE_CHECKING:
     from .check import CheckedClip
     from .clip import Clip
+
+BUDGET = ("fps", "max_frames", "max_pixels", "max_seconds")
 
 Inspect = Callable[[Collection[ClipFiles]], Mapping[ClipFiles, "CheckedClip | str"]]
 """What each clip holds, or why it cannot be read."""
@@ -63,10 +65,25 @@ class Inputs:
     mute: bool = False
     blank: bool = False
     perturb: Perturbation | None = None
+    fps: float | None = None
+    max_frames: int | None = None
+    max_pixels: int | None = None
+    max_seconds: float | None = None
+
+    @property
+    def budget(self) -> dict[str, Any]:
+        """Those of the settings for long clips that are set."""
+        return {name: value for name in BUDGET if (value := getattr(self, name))}
+
+    def frame_count(self, usual: int, frames: int = 0, seconds: float = 0) -> int:
+        """For a model that takes `usual` frames from any clip. Only a frame rate needs the clip's length."""
+        if self.fps:
+            usual = min(max(int(seconds * self.fps + 1e-6), 1), frames, MAX_FRAMES)
+        return self.frames or min(usual, self.max_frames or usual)
 
     def provenance(
         self, names: Sequence[str] = ("system_prompt", "frames", "reader", "mute", "blank")
     ) -> dict[str, Any]:
         """A further setting enters only when it is set, so that stored answers stay valid."""
         perturb = {"perturb": self.perturb.provenance} if self.perturb else {}
-        return {name: getattr(self, name) for name in names} | perturb
+        return {name: getattr(self, name) for name in names} | perturb | self.budget

@@ -39,7 +39,7 @@ def first_audible(samples: NDArray[np.int16]) -> int | None:
 
 def decode_sound(path: Path, index: int, mends: Collection[Mend]) -> tuple[NDArray[np.int16], set[Mend]]:
     """The samples of the stream at `index`, and which of `mends` it needed."""
-    chunks: list[NDArray[np.int16]] = []
+    pcm = bytearray()  # Grows in place, and keeps no frame alive.
     needed: set[Mend] = set()
     samples = 0
 
@@ -61,7 +61,7 @@ def decode_sound(path: Path, index: int, mends: Collection[Mend]) -> tuple[NDArr
             lambda pair: (pair[0], pair[1].format.name, pair[1].layout.name, pair[1].sample_rate),
         ):
             if missed > silence:
-                chunks.append(np.zeros(count(missed - silence), np.int16))
+                pcm += bytes(2 * count(missed - silence))
                 silence = missed
                 needed.add(Mend.GAPS)
             run: Iterable[av.AudioFrame] = (frame for _, frame in timed)
@@ -69,10 +69,10 @@ def decode_sound(path: Path, index: int, mends: Collection[Mend]) -> tuple[NDArr
             for frame in chain(_mixable(run, needed) if Mend.MIX in mends else run, [None]):
                 for mono in resampler.resample(frame):
                     count(mono.samples)
-                    chunks.append(np.asarray(mono.to_ndarray()[0], np.int16))
-    if not chunks:
+                    pcm += memoryview(mono.planes[0])[: 2 * mono.samples]
+    if not pcm:
         raise MediaError(f"{path}: damaged (the audio track has no samples)")
-    return np.concatenate(chunks), needed
+    return np.frombuffer(pcm, np.int16), needed
 
 
 def _after_gaps(frames: Iterable[av.AudioFrame]) -> Iterator[tuple[int, av.AudioFrame]]:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import InputError
-from ..media.perturbations import Inputs
 from .descriptions import Description
 from .door import in_models
+from .intake import refuse_settings
 from .jobs import ENGINE_VERSION, Job, Outcome
 from .kinds import Model, Outcomes, Setup
 from .runner import Ask, Runner
@@ -39,8 +39,9 @@ class ModelInMemory(Model):
 
     def refuse(self, setup: Setup) -> None:
         super().refuse(setup)
-        if self._description and (setup.inputs.frames or setup.inputs.system_prompt != Inputs.system_prompt):
+        if self._description and (setup.inputs.frames or setup.inputs.budget or setup.inputs.system_prompt is not None):
             raise InputError(f"{self.name}: it picks its own frames and system prompt, so they cannot be set here")
+        refuse_settings(self.name, self._live.family, setup.inputs)
 
     def start(self, runner: Runner, asks: Sequence[Ask]) -> None:
         if self._description:

@@ -1,10 +1,10 @@
 """A model: its name, what it can do, its fingerprint, and how it answers. Here are the local and the fixed kind."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +23,7 @@ from ..media.perturbations import Inputs, Perturbation
 from .checkpoints import Checkpoint, find_checkpoint
 from .decoders import PLAIN, Decoder
 from .door import run_in_models
+from .intake import Capacity, intake_of, refuse_settings
 from .interventions import read_intervention
 from .jobs import ENGINE_VERSION, Answer, ClipRequests, Job, Outcome, Reply
 from .predictions import match_predictions
@@ -37,6 +38,8 @@ CLIPS_PER_JOB = 8
 JOBS_DECODED_AHEAD = 2
 # A job's clips are all in memory at once, and its answers are stored together.
 TWINS_PER_JOB = 32
+# Memory grows with a clip's length, so in both limits a clip counts once for each such stretch of it.
+SECONDS_PER_CLIP = 30
 _INVITES_REASONING = re.compile(r"(?i)think|thought|reason|step.by.step|boxed|<answer>")
 
 Outcomes = Iterator[tuple[Job, Outcome | ReplicaDied]]
@@ -91,6 +94,10 @@ class Model:
     def start(self, runner: "Runner", asks: Sequence["Ask"]) -> None:
         """Before its clips are checked."""
 
+    def misfits(self, runner: "Runner", uses: Collection[tuple[ClipFiles, Inputs]]) -> Iterable[str]:
+        """Once they are checked: a line for each clip that will not fit."""
+        return ()
+
     def provenance(self, runner: "Runner", setup: Setup) -> dict[str, Any]:
         """All that can change an answer, apart from the clip and the prompt."""
         raise NotImplementedError
@@ -109,11 +116,16 @@ class Model:
     def shares(self, runner: "Runner", clips: Sequence[ClipRequests]) -> list[list[ClipRequests]]:
         """Each job's clips: as many whole groups of twins as fit, so that their picture is encoded once."""
         shares: list[list[ClipRequests]] = []
+        load = 0
         for twins in (list(group) for _, group in groupby(clips, lambda clip: runner.picture_of(clip.files))):
-            for part in (twins[start : start + TWINS_PER_JOB] for start in range(0, len(twins), TWINS_PER_JOB)):
-                if not shares or len(shares[-1]) + len(part) > CLIPS_PER_JOB:
+            weight = max(1, round(max(map(runner.seconds_of, twins)) / SECONDS_PER_CLIP))
+            step = max(1, TWINS_PER_JOB // weight)
+            for part in (twins[start : start + step] for start in range(0, len(twins), step)):
+                if not shares or load + weight * len(part) > CLIPS_PER_JOB:
                     shares.append([])
+                    load = 0
                 shares[-1] += part
+                load += weight * len(part)
         return shares
 
     def run(self, runner: "Runner", jobs: Sequence[Job]) -> Outcomes:
@@ -147,8 +159,23 @@ class LocalModel(Model):
     def loads(self) -> Hashable:
         return self.checkpoint.base
 
+    def misfits(self, runner: "Runner", uses: Collection[tuple[ClipFiles, Inputs]]) -> Iterator[str]:
+        @cache
+        def memory() -> int:
+            ask = partial(run_in_models, "loading:memory_of")
+            [(_, found)] = runner.pool_for(None).run(ask, [None], lambda task: [task])
+            if isinstance(found, ReplicaDied):
+                raise InputError(f"{self.name}: could not be started: {found}")
+            return int(found)
+
+        capacity = Capacity(self.checkpoint.base, runner.dtype, memory)
+        for clip, inputs in uses:
+            refuse_settings(self.name, self.checkpoint.base.family, inputs)
+            yield from (f"{clip}, on {self.name}: {cause}" for cause in capacity.misfits(runner.clips[clip], inputs))
+
     def provenance(self, runner: "Runner", setup: Setup) -> dict[str, Any]:
         checkpoint = self.checkpoint
+        refuse_settings(self.name, checkpoint.base.family, setup.inputs)
         self._hashed.update(files := checkpoint.files)
         runner.digests = runner.store.file_digests(files) | runner.digests
         if checkpoint.intervention:
@@ -192,7 +219,12 @@ class LocalModel(Model):
         trained_on = set(record.trained_on if record else ())
         trained_on.update(read_intervention(checkpoint.intervention).trained_on if checkpoint.intervention else ())
         seen = sum(any(clip_mark(runner.digests[path]) in trained_on for path in clip.paths) for clip in clips)
-        return [f"it was trained on {seen:,} of these {len(clips):,} clips, which flatters its scores"] * bool(seen)
+        notes = [f"it was trained on {seen:,} of these {len(clips):,} clips, which flatters its scores"] * bool(seen)
+        if self.hears and not (record and record.fusion.timed):
+            given = (runner.clips[clip].first(runner.options.max_seconds) for clip in clips)
+            remarks = Counter(filter(None, map(intake_of(checkpoint.base.family).remark, given)))
+            notes += [f"in {remarks[remark]:,} of {len(clips):,} clips {remark}" for remark in sorted(remarks)]
+        return notes
 
 
 class _WithConfidence:

@@ -94,6 +94,11 @@ class Runner:
             if needy := [ask.setup.decoder for ask in own if not model.hears and ask.setup.decoder.needs_hearing]:
                 raise InputError(f"{model.name} cannot hear, which the decoder {needy[0]} needs")
         self.check_clips((ask.clip, ask.model.hears and not ask.setup.inputs.mute) for ask in asks)
+        self.refuse_misfits({model: {(ask.clip, ask.setup.inputs) for ask in own} for model, own in by_model.items()})
+
+    def refuse_misfits(self, uses: Mapping[Model, Collection[tuple[ClipFiles, Inputs]]]) -> None:
+        if misfits := sorted({line for model, own in uses.items() for line in model.misfits(self, own)}):
+            raise InputError("\n  ".join(["Some clips will not fit:", *misfits]))
 
     def check_clips(self, uses: Iterable[tuple[ClipFiles, bool]]) -> None:
         """Each with whether its sound is needed. Raises one error for all that cannot be used."""
@@ -133,9 +138,14 @@ class Runner:
         """What a checked clip shares with its twins. One without a picture has none."""
         return self.clips[clip].picture or clip.content(self.digests)
 
+    def seconds_of(self, clip: ClipRequests) -> float:
+        return self.clips[clip.files].first(clip.inputs.max_seconds).seconds
+
     def notes(self, model: Model, clips: Collection[ClipFiles]) -> list[str]:
         counts = Counter(note for clip in clips for note in self.clips[clip].notes)
         counts.update(TEXT_ALONE for clip in clips if clip.sound and not clip.picture and not model.hears)
+        if limit := self.options.max_seconds:
+            counts.update(f"only the first {limit:g} s are given" for c in clips if self.clips[c].seconds > limit)
         oddities = [f"in {counts[note]:,} of {len(clips):,} clips {note}" for note in sorted(counts)]
         return model.notes(self, clips) + oddities
 

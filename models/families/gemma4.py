@@ -6,17 +6,19 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 from transformers import Gemma4ForConditionalGeneration, Gemma4Processor
+from transformers.models.gemma4.video_processing_gemma4 import get_aspect_ratio_preserving_size
 from transformers.video_utils import VideoMetadata
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.media.clip import SAMPLE_RATE, Clip
+from avconflict.harness.media.clip import SAMPLE_RATE, Clip, Size
 from avconflict.harness.media.inspection import VideoTrack
+from avconflict.harness.media.perturbations import Inputs
+from avconflict.harness.model.intake import GEMMA_SOUND_SECONDS, OVERRUN_SECONDS
 
 from ..attention import Blocks
 from ..tokens import Modality, Tokens
 from ..transformers_family import TransformersFamily, frame_rate
 
-MAX_SOUND_SECONDS = 30
 PER_LAYER = "per_layer_inputs"
 
 
@@ -30,11 +32,17 @@ class Gemma4(TransformersFamily):
         count = count or self.processor.video_processor.num_frames
         return [index * video.frames // count for index in range(count)]
 
+    def frame_size(self, video: VideoTrack, count: int, inputs: Inputs, options: Mapping[str, Any]) -> Size:
+        own = self.processor.video_processor
+        patches = options.get("max_soft_tokens", own.max_soft_tokens) * own.pooling_kernel_size**2
+        return get_aspect_ratio_preserving_size(
+            video.height, video.width, own.patch_size, patches, own.pooling_kernel_size
+        )
+
     def processor_options(self, clip: Clip, picks: list[int], samples: int) -> dict[str, Any]:
-        # A codec's last packet may run a little past the end of a clip that was cut at the limit.
-        if (seconds := samples / SAMPLE_RATE) > MAX_SOUND_SECONDS + 0.25:
+        if (seconds := samples / SAMPLE_RATE) > GEMMA_SOUND_SECONDS + OVERRUN_SECONDS:
             raise InputError(
-                f"{clip.files.sound}: {seconds:.1f} s of sound, but Gemma 4 hears at most {MAX_SOUND_SECONDS} s"
+                f"{clip.files.sound}: {seconds:.1f} s of sound, but Gemma 4 hears at most {GEMMA_SOUND_SECONDS} s"
             )
         options: dict[str, Any] = {"audio_kwargs": {"truncation": False}}
         if video := clip.info.video:

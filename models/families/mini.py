@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 from transformers import AutoModelForCausalLM, AutoTokenizer, Dinov2Model, WhisperFeatureExtractor, WhisperModel
@@ -64,7 +63,7 @@ class Mini(ProjectorFamily):
         super().__init__(model, tokenizer, [tokenizer.eos_token_id], connector)
 
     def fused_senses(self, clip: Clip, inputs: Inputs, fusion: Fusion) -> dict[str, Sense]:
-        frames = inputs.frames or STEPS
+        frames = inputs.frame_count(STEPS)
         senses = {}
         if clip.has_picture:
             senses["video"] = Sense(timed_frames_key(clip, frames), partial(_read_pixels, clip, frames), self._see)
@@ -73,7 +72,7 @@ class Mini(ProjectorFamily):
         return senses
 
     def actc_totals(self, inputs: Inputs) -> dict[Modality, int]:
-        return {Modality.VIDEO: inputs.frames or STEPS, Modality.AUDIO: STEPS}
+        return {Modality.VIDEO: inputs.frame_count(STEPS), Modality.AUDIO: STEPS}
 
     def _see(self, pixels: Tensor) -> Tensor:
         states = self.vision(pixels.to(self.vision.device, self.vision.dtype)).last_hidden_state
@@ -81,11 +80,11 @@ class Mini(ProjectorFamily):
 
     def _read_spectrograms(self, clip: Clip) -> Sequence[Tensor]:
         """One for each stretch that fits Whisper's 30 s."""
-        sound = timed_sound(clip) / 32768
+        sound = timed_sound(clip)
         sound = np.pad(sound, (0, max(0, SAMPLE_RATE // 10 - len(sound))))
         stretches = np.array_split(sound, -(-len(sound) // self.spectrogram.n_samples))
         extract = partial(self.spectrogram, sampling_rate=SAMPLE_RATE, padding="longest", return_tensors="pt")
-        return [extract(stretch).input_features for stretch in stretches]
+        return [extract(stretch / 32768).input_features for stretch in stretches]
 
     def _hear(self, spectrograms: Sequence[Tensor]) -> Tensor:
         """Each step's mean, and beside it the whole clip's statistics: a step may fall between two barks."""
@@ -104,9 +103,8 @@ class Mini(ProjectorFamily):
 
 
 def _read_pixels(clip: Clip, count: int) -> Tensor:
-    size = FRAME_SIZE, FRAME_SIZE
-    frames = [Image.fromarray(frame).resize(size, Image.Resampling.BICUBIC) for frame in timed_frames(clip, count)]
-    return ((torch.from_numpy(np.array(frames)) / 255 - IMAGENET_MEAN) / IMAGENET_STD).permute(0, 3, 1, 2)
+    frames = timed_frames(clip, count, (FRAME_SIZE, FRAME_SIZE))
+    return ((torch.from_numpy(frames) / 255 - IMAGENET_MEAN) / IMAGENET_STD).permute(0, 3, 1, 2)
 
 
 def load(base: BaseWeights, dtype: torch.dtype, devices: Sequence[str]) -> Mini:

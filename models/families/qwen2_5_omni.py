@@ -1,20 +1,26 @@
 """Qwen2.5-Omni's thinker, with the sound interleaved with the picture."""
 
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
 import torch
-from transformers import Qwen2_5OmniProcessor, Qwen2_5OmniThinkerForConditionalGeneration
+from torch import Tensor
+from transformers import BatchFeature, Qwen2_5OmniProcessor, Qwen2_5OmniThinkerForConditionalGeneration
 
-from avconflict.harness.media.clip import Clip
+from avconflict.harness.media.clip import Clip, Size
 from avconflict.harness.media.inspection import VideoTrack
+from avconflict.harness.media.perturbations import Inputs
+from avconflict.harness.model.intake import qwen_frame_count, qwen_frame_size
 
 from ..adapter_layouts import Layout
+from ..shared_picture import PIXELS
 from ..tokens import BOTH_SENSES, Modality
 from ..transformers_family import TransformersFamily, frame_rate
 
-# The defaults of the makers' qwen-omni-utils.
-FRAMES_PER_SECOND, MIN_FRAMES, MAX_FRAMES = 2, 4, 768
+# As floats, a long clip's pixels take gigabytes, so they stay bytes and reach the tower so many at a time.
+VALUES_AT_ONCE = 2**25
 
+GRID = "video_grid_thw"
 SPEECH_PARTS = ("talker", "token2wav", "code2wav")
 TRANSFORMERS_4 = ((r"^model\.(visual|audio_tower)\b", r"\1"), (r"^model\.language_model\b", "model"))
 IN_FULL_MODEL = (("^", "thinker."),)
@@ -43,11 +49,58 @@ class Qwen25Omni(TransformersFamily):
     def media_parts(self, given: frozenset[Modality]) -> list[str]:
         return ["video"] if given == BOTH_SENSES else super().media_parts(given)
 
+    def frame_count(self, video: VideoTrack, inputs: Inputs) -> int:
+        return qwen_frame_count(video.frames, video.frames / frame_rate(video), inputs)
+
     def frame_picks(self, video: VideoTrack, count: int | None) -> list[int]:
-        """From the first frame to the last. The tower takes them in pairs, so the count is even."""
-        by_rate = min(max(video.frames / frame_rate(video) * FRAMES_PER_SECOND, MIN_FRAMES), MAX_FRAMES, video.frames)
-        pairs = round(count / 2) if count else int(by_rate / 2)
-        return torch.linspace(0, video.frames - 1, 2 * max(pairs, 1)).round().long().tolist()
+        """From the first frame to the last."""
+        return torch.linspace(0, video.frames - 1, count or self.frame_count(video, Inputs())).round().long().tolist()
+
+    def frame_size(self, video: VideoTrack, count: int, inputs: Inputs, options: Mapping[str, Any]) -> Size:
+        own, edges = self.processor.video_processor, options["size"]
+        # A fine-tuned checkpoint may state limits of its own.
+        stated = options.get("min_pixels") or edges["shortest_edge"], options.get("max_pixels") or edges["longest_edge"]
+        side, tokens = own.patch_size * own.merge_size, own.max_video_tokens
+        return qwen_frame_size((video.height, video.width), count, side, inputs.max_pixels, stated, tokens)
+
+    def preprocessed(self, frames: Tensor, options: dict[str, Any]) -> BatchFeature:
+        """Patches of bytes, made a few pairs at a time: the processor copies what it is given several times."""
+        options = options | {"do_rescale": False, "do_normalize": False}
+        step, patches = 2 * max(1, VALUES_AT_ONCE // frames[:2].numel()), None
+        for start in range(0, len(frames), step):
+            part = super().preprocessed(frames[start : start + step], options)
+            rows = int(part[GRID][0, 1:].prod())
+            if patches is None:
+                patches = part[PIXELS].new_empty(len(frames) // 2 * rows, part[PIXELS].shape[1])
+            patches[start // 2 * rows :][: len(part[PIXELS])] = part[PIXELS]
+        part[GRID][0, 0] = len(frames) // 2
+        return BatchFeature({**part, PIXELS: patches})
+
+    def distorted(
+        self, sense: str, decoded: Any, modalities: Collection[Modality], change: Callable[[Tensor], Tensor]
+    ) -> BatchFeature:
+        if Modality.VIDEO in modalities:
+            decoded = {**decoded, PIXELS: self._normalized(decoded[PIXELS])}
+        return super().distorted(sense, decoded, modalities, change)
+
+    def _normalized(self, patches: Tensor) -> Tensor:
+        if patches.is_floating_point():
+            return patches
+        own = self.processor.video_processor
+        settings = own.do_rescale, own.rescale_factor, own.do_normalize, tuple(own.image_mean), tuple(own.image_std)
+        values: Tensor = own.rescale_and_normalize(patches.view(len(patches), 3, 1, -1), *settings)
+        return values.flatten(1)
+
+    def _see(self, batch: BatchFeature) -> Any:
+        """The tower attends within each pair of frames, so it can take them in parts."""
+        pairs, height, width = batch[GRID][0].tolist()
+        rows, parts = height * width, []
+        for patches in batch[PIXELS].split(rows * max(1, VALUES_AT_ONCE * pairs // batch[PIXELS].numel())):
+            grid = torch.tensor([[len(patches) // rows, height, width]])
+            seen = super()._see(BatchFeature({PIXELS: self._normalized(patches.to(self.device)), GRID: grid}))
+            parts.append([*seen.pooler_output, *(own for (own,) in seen.get("deepstack_features", ()))])
+        merged, *levels = ((torch.cat(level),) for level in zip(*parts, strict=True))
+        return type(seen)(pooler_output=merged, **({"deepstack_features": levels} if levels else {}))
 
     def processor_options(self, clip: Clip, picks: list[int], samples: int) -> dict[str, Any]:
         options = {"position_id_per_seconds": self.model.config.position_id_per_seconds, **self.sound_options(samples)}

@@ -80,11 +80,11 @@ class VideoLlama2(ProjectorFamily):
         return senses
 
     def actc_totals(self, inputs: Inputs) -> dict[Modality, int]:
-        video = self.stc.halved(inputs.frames or self.frames) * self.stc.halved(self.vision.side) ** 2
+        video = self.stc.halved(inputs.frame_count(self.frames)) * self.stc.halved(self.vision.side) ** 2
         return {Modality.VIDEO: video} | ({Modality.AUDIO: PADDED_TOKENS} if self.beats else {})
 
     def _picture(self, clip: Clip, inputs: Inputs, fusion: Fusion) -> Sense:
-        count = inputs.frames or (self.stc.frames_for(fusion.steps) if fusion.timed else self.frames)
+        count = inputs.frame_count(self.stc.frames_for(fusion.steps) if fusion.timed else self.frames)
         if not self.stc.halved(count):
             raise InputError("VideoLLaMA2 merges frames in pairs, so it needs at least 2")
         if fusion.timed:

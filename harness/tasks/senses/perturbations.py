@@ -97,10 +97,14 @@ class Noise(Perturbation):
 
     def sound(self, clip: "Clip") -> NDArray[np.int16]:
         sound = clip.sound()
-        noise = np.random.default_rng([self.seed, zlib.crc32(sound.tobytes())]).standard_normal(len(sound))
-        mixed = sound + noise * np.sqrt(np.square(sound, dtype=float).mean() / 10 ** (self.snr / 10))
+        loudness = np.sqrt(np.square(sound, dtype=float).mean() / 10 ** (self.snr / 10))
+        # In place, since each copy of an hour takes half a gigabyte.
+        mixed = np.random.default_rng([self.seed, zlib.crc32(sound.tobytes())]).standard_normal(len(sound))
+        mixed *= loudness
+        mixed += sound
         # Turned down if need be, since clipping would change the ratio.
-        quieter: NDArray[np.int16] = np.rint(mixed / max(1, np.abs(mixed).max() / 32767)).astype(np.int16)
+        mixed /= max(1, mixed.max() / 32767, -mixed.min() / 32767)
+        quieter: NDArray[np.int16] = np.rint(mixed, out=mixed).astype(np.int16)
         return quieter
 
 

@@ -1,0 +1,176 @@
+"""How much of a clip each family takes in, and whether that fits. It needs only a config, and no torch."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..base.errors import InputError
+from ..base.files import read_json_object
+from ..media.check import CheckedClip
+from ..media.perturbations import BUDGET, Inputs
+from .checkpoints import BaseWeights
+
+# The defaults of the makers' qwen-omni-utils. A token is a square of the picture, in a pair of frames.
+QWEN_FPS, QWEN_MIN_FRAMES, QWEN_MAX_FRAMES = 2, 4, 768
+QWEN_FRAME_TOKENS, QWEN_CLIP_TOKENS = (128, 768), 128_000
+GEMMA_SOUND_SECONDS = 30
+# A codec's last packet may run a little past the end of a clip that was cut at a limit.
+OVERRUN_SECONDS = 0.25
+LLAVA_FRAMES = 8
+# Any machine that runs a model has this much, so a smaller need is not worth asking a replica about.
+SURELY_FITS = 2**31
+
+Config = Mapping[str, Any]
+
+
+def qwen_frame_count(frames: int, seconds: float, inputs: Inputs) -> int:
+    """The tower takes frames in pairs, so it is even."""
+    by_rate = max(seconds * (inputs.fps or QWEN_FPS), QWEN_MIN_FRAMES)
+    capped = min(by_rate, inputs.max_frames or QWEN_MAX_FRAMES, frames)
+    return 2 * max(round(inputs.frames / 2) if inputs.frames else int(capped / 2), 1)
+
+
+def qwen_frame_size(
+    size: tuple[int, int],
+    count: int,
+    side: int,
+    max_pixels: int | None,
+    stated: tuple[int, int] | None = None,
+    clip_tokens: int = QWEN_CLIP_TOKENS,
+) -> tuple[int, int]:
+    """In whole tokens of `side` pixels. Many frames share one budget, down to a floor that only `max_pixels` lowers."""
+    least, most = stated or (tokens * side**2 for tokens in QWEN_FRAME_TOKENS)
+    share = max(int(clip_tokens * side**2 * 0.9) * 2 // count, int(least * 1.05))
+    most = min(share, max_pixels or most)
+
+    def scaled(rounded: Callable[[float], int], scale: Callable[[int], float]) -> tuple[int, int]:
+        height, width = (max(rounded(scale(length) / side), 1) * side for length in size)
+        return height, width
+
+    area, nearest = math.prod(size), math.prod(round(length / side) * side for length in size)
+    shrunk = scaled(math.floor, lambda length: length / math.sqrt(area / most))
+    if nearest > most:
+        return shrunk
+    if nearest >= least:
+        return scaled(round, float)
+    enlarged = scaled(math.ceil, lambda length: length * math.sqrt(least / area))
+    return shrunk if max_pixels and math.prod(enlarged) > max_pixels else enlarged
+
+
+@dataclass(frozen=True)
+class Need:
+    """The least that a clip takes, before any text."""
+
+    positions: int = 0
+    tokens: int = 0
+
+
+def _qwen_need(config: Config, clip: CheckedClip, inputs: Inputs) -> Need:
+    per_second, vision = config.get("position_id_per_seconds", 25), config.get("vision_config", {})
+    heard = int(clip.sound_seconds * per_second)
+    if not clip.frames:
+        return Need(heard, heard)
+    count = qwen_frame_count(clip.frames, clip.picture_seconds, inputs)
+    side = vision.get("spatial_merge_size", 2) * vision.get("patch_size", 16 if per_second < 25 else 14)
+    pixels = math.prod(qwen_frame_size((clip.height, clip.width), count, side, inputs.max_pixels))
+    # Positions follow the clock, however few frames are taken.
+    last_pair = int(clip.picture_seconds * (1 - 2 / count) * per_second)
+    return Need(max(heard, last_pair), heard + count // 2 * pixels // side**2)
+
+
+def _llava_need(config: Config, clip: CheckedClip, inputs: Inputs) -> Need:
+    count = inputs.frame_count(LLAVA_FRAMES, clip.frames, clip.picture_seconds) if clip.frames else 0
+    vision = config.get("vision_config", {})
+    tokens = count * ((vision.get("image_size", 224) // vision.get("patch_size", 14)) ** 2 + 1)
+    return Need(tokens, tokens)
+
+
+@dataclass(frozen=True)
+class Intake:
+    honours: tuple[str, ...] = ("max_seconds",)
+    need: Callable[[Config, CheckedClip, Inputs], Need] | None = None
+    """None if no clip makes it need much."""
+    positions: int = 32_768
+    """If the config does not say."""
+    fewer_positions: str = "max_seconds"
+    sound_limit: float = math.inf
+    remark: Callable[[CheckedClip], str | None] = lambda clip: None
+
+
+def _videollama2_remark(clip: CheckedClip) -> str | None:
+    seconds, part = (16, "8 windows of 2 s") if clip.picture else (30, "the middle 30 s")
+    return f"it hears only {part} of the sound, as in its makers' code" if _outlasts(clip, seconds) else None
+
+
+def _qwen25_remark(clip: CheckedClip) -> str | None:
+    return "it hears all the sound, which its makers' processor cuts at 300 s" if _outlasts(clip, 300) else None
+
+
+def _outlasts(clip: CheckedClip, seconds: float) -> bool:
+    return clip.sound_seconds > seconds + OVERRUN_SECONDS
+
+
+_BY_COUNT, _BY_RATE = ("max_frames", "max_seconds"), ("fps", "max_frames", "max_seconds")
+INTAKES = {
+    "qwen2_5_omni": Intake(BUDGET, _qwen_need, remark=_qwen25_remark),
+    "qwen3_omni_moe": Intake(BUDGET, _qwen_need),
+    "gemma4": Intake(_BY_RATE, sound_limit=GEMMA_SOUND_SECONDS),
+    "video_llava": Intake(_BY_RATE, _llava_need, 4096, "max_frames or frames"),
+    "videollama2_qwen2": Intake(_BY_COUNT, remark=_videollama2_remark),
+    "mini": Intake(_BY_COUNT),
+}
+
+
+def intake_of(family: str) -> Intake:
+    return INTAKES.get(family.removesuffix("_thinker").removesuffix("_unified"), Intake())
+
+
+def refuse_settings(name: str, family: str, inputs: Inputs) -> None:
+    honoured = intake_of(family).honours
+    if ignored := [setting for setting in inputs.budget if setting not in honoured]:
+        raise InputError(
+            f"{name}: {_flags(ignored[0])} cannot be applied to {family} models, which take "
+            + _flags(", ".join(["frames", *honoured]))
+        )
+
+
+class Capacity:
+    def __init__(self, base: BaseWeights, dtype: str, memory: Callable[[], int]) -> None:
+        """`memory` gives the bytes of a replica's devices."""
+        whole = read_json_object(base.folder() / "config.json")
+        self._config = whole.get("thinker_config") or whole
+        self._text = self._config.get("text_config") or {}
+        self._intake, self._hears, self._memory = intake_of(base.family), base.hears, memory
+        self._value_bytes = 4 if dtype == "float32" else 2
+
+    def misfits(self, clip: CheckedClip, inputs: Inputs) -> Iterator[str]:
+        """Why it will not fit, and what to change."""
+        intake, clip = self._intake, clip.first(inputs.max_seconds)
+        if self._hears and _outlasts(clip, intake.sound_limit):
+            limit = f"{intake.sound_limit:g}"
+            yield f"{clip.sound_seconds:.1f} s of sound, but it hears at most {limit} s; set --av-max-seconds={limit}"
+        need = intake.need(self._config, clip, inputs) if intake.need else Need()
+        if need.positions >= (has := self._text.get("max_position_embeddings", intake.positions)):
+            advice = f"lower {_flags(intake.fewer_positions)}"
+            if intake.fewer_positions == "max_seconds":
+                advice = f"set --av-max-seconds={int(0.95 * has / self._config.get('position_id_per_seconds', 25))}"
+            yield f"it takes at least {need.positions:,} positions, but the model has {has:,}; {advice}"
+        elif (needed := self._bytes(need.tokens)) > SURELY_FITS + self._bytes(0) and needed > self._memory():
+            yield (
+                f"its {need.tokens:,} tokens need at least {needed / 2**30:.1f} GiB with the model, but a replica has "
+                f"{self._memory() / 2**30:.1f}; lower {_flags(' or '.join(intake.honours[1:3]))}"
+            )
+
+    def _bytes(self, tokens: int) -> int:
+        """A floor: the decoder's main weights, the keys and values, and one layer's activations."""
+        size = {name: value for name, value in self._text.items() if isinstance(value, int)}.get
+        layers, width, experts = size("num_hidden_layers", 0), size("hidden_size", 0), size("num_experts", 0)
+        inner = size("moe_intermediate_size" if experts else "intermediate_size", 0)
+        cached = 2 * size("num_key_value_heads", 0) * size("head_dim", width // size("num_attention_heads", 1))
+        weights = layers * width * (3 * inner * max(experts, 1) + 2 * width)
+        return (weights + tokens * (layers * cached + 3 * inner + 3 * width)) * self._value_bytes
+
+
+def _flags(text: str) -> str:
+    return " ".join(word if word == "or" else "--av-" + word.replace("_", "-") for word in text.split())

@@ -1,0 +1,213 @@
+import json
+import tracemalloc
+from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
+
+import av
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from support.running import run_job, suite_here
+from support.tiny_gemma import write_gemma4
+from support.tiny_omni import write_qwen3_omni, write_qwen25_omni
+from support.tiny_video_llava import write_video_llava
+from transformers.models.qwen2_vl.video_processing_qwen2_vl import smart_resize
+
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.options import read_options
+from avconflict.harness.configuration import Configuration
+from avconflict.harness.media import clip as clips
+from avconflict.harness.media import decode
+from avconflict.harness.media.check import CheckedClip
+from avconflict.harness.media.clip import Clip, open_clip
+from avconflict.harness.media.clip_files import ClipFiles
+from avconflict.harness.media.helpers import Decoding
+from avconflict.harness.media.perturbations import Inputs, Perturbation
+from avconflict.harness.model.checkpoints import BaseWeights, find_checkpoint
+from avconflict.harness.model.intake import Capacity, intake_of, qwen_frame_count, qwen_frame_size, refuse_settings
+from avconflict.harness.model.kinds import Model
+from avconflict.models import runner
+from avconflict.models.families import qwen2_5_omni
+from avconflict.models.loading import load_family
+
+WRITERS = {"qwen2.5": write_qwen25_omni, "qwen3": write_qwen3_omni, "gemma": write_gemma4, "llava": write_video_llava}
+TEN_MINUTES = CheckedClip("picture", "sound", [], [], 18_000, 1080, 1920, 600, 600)
+
+
+def write_pan(path, frames, size=(64, 96), rate=10, sound_seconds=0, codec="libx264", **options):
+    random = np.random.default_rng(0)
+    texture = random.integers(0, 256, (size[0] // 8, size[1] // 8 + frames, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+    with av.open(path, "w") as file:
+        picture = file.add_stream(codec, rate=rate, height=size[0], width=size[1], options=options)
+        if sound_seconds:
+            sound = file.add_stream("pcm_s16le", rate=16000, layout="mono")
+            noise = random.integers(-9000, 9000, (1, 16000 * sound_seconds), np.int16)
+            samples = av.AudioFrame.from_ndarray(noise, layout="mono")
+            samples.rate = 16000
+            file.mux(sound.encode(samples))
+        for left in range(frames):
+            file.mux(picture.encode(av.VideoFrame.from_ndarray(texture[:, left : left + size[1]].copy())))
+        file.mux(picture.encode())
+    return path
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    @cache
+    def made(name):
+        checkpoint = find_checkpoint(str(WRITERS[name](tmp_path_factory.mktemp(name))))
+        return load_family(checkpoint.base, "float32", ["cpu"]), checkpoint
+
+    return made
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    return write_pan(tmp_path_factory.mktemp("large") / "a.mov", 8, (720, 1280), 2, 4, preset="ultrafast")
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "settings", "skips"),
+    [
+        ("a.mp4", "libx264", "keyint=20:b-adapt=0", True),
+        ("a.mkv", "libx264", "keyint=20:b-adapt=0:open-gop=1", True),
+        ("a.ts", "libx264", "keyint=20:b-adapt=0:interlaced=1", True),
+        ("a.mp4", "libx265", "keyint=20:b-adapt=0:log-level=none", True),
+        ("a.mp4", "libx265", "keyint=20:b-adapt=0:log-level=none:temporal-layers=3", False),
+    ],
+)
+def test_skipping_unused_frames_changes_no_pixel(name, codec, settings, skips, tmp_path, monkeypatch):
+    path = write_pan(tmp_path / name, 50, codec=codec, **{f"{codec[3:]}-params": settings})
+    with av.open(path) as file:
+        every = np.array([frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)])
+    clip = Clip(path)
+    for picks in (list(range(start, 50, 7)) for start in range(7)):
+        assert np.array_equal(clip.frames(picks), every[picks])
+    decoded, intact = [], decode.intact
+    monkeypatch.setattr(decode, "intact", lambda *given: (decoded.append(1) or frame for frame in intact(*given)))
+    clip.frames([16])
+    assert (len(decoded) < 12) == skips
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.avi"])
+def test_stretches_decoded_side_by_side_give_the_same_frames(name, tmp_path):
+    path, picks = write_pan(tmp_path / name, 100, rate=1, g="12"), [99, 0, 50, 51, 0, 20, 75]
+    with av.open(path) as file:
+        every = np.array([frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)])
+    assert np.array_equal(Clip(path, decoding=Decoding(2)).frames(picks), every[picks])
+
+
+@pytest.mark.parametrize("perturb", [None, Perturbation.parse("freeze")])
+def test_frames_are_not_held_at_full_size(perturb, large, monkeypatch):
+    monkeypatch.setattr(clips, "PIXELS_AT_ONCE", 1)
+    clip = open_clip(ClipFiles.of(large), Inputs(perturb=perturb))
+    tracemalloc.start()
+    frames = clip.frames([*range(8)] * 2, (9, 16))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert frames.shape == (16, 9, 16, 3) and peak < 6 * 720 * 1280 * 3
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_frames_shrunk_as_they_are_decoded_equal_the_stock_processors(name, models, large, monkeypatch):
+    monkeypatch.setattr(qwen2_5_omni, "VALUES_AT_ONCE", 1)
+    family, checkpoint = models(name)
+    picks = family.frame_picks(Clip(large).info.video, 4)
+    stock = transformers.AutoProcessor.from_pretrained(checkpoint.base.folder())
+    options = getattr(stock, "videos_kwargs", {}) | {"do_sample_frames": False, "return_tensors": "pt"}
+    expected = stock.video_processor([Clip(large).frames(picks)], **options)["pixel_values_videos"]
+    read = family.senses(Clip(large), Inputs(frames=4), None)["clip"].read()
+    ours = family.distorted("clip", read, family.takes, lambda values: values)["pixel_values_videos"]
+    assert torch.equal(ours, expected)
+
+
+@pytest.mark.parametrize("name", ["qwen2.5", "qwen3"])
+def test_the_tower_gives_the_same_in_parts_and_the_settings_set_the_tokens(name, models, large, monkeypatch):
+    def answer():
+        return run_job(*models(name), [large], top=512, fps=3, max_frames=7, max_pixels=10_000, max_seconds=3)[0]
+
+    whole = answer()
+    monkeypatch.setattr(qwen2_5_omni, "VALUES_AT_ONCE", 1)
+    assert dict(answer().top[0]) == pytest.approx(dict(whole.top[0]), abs=1e-5)
+    # Three pairs of frames, each of 2 by 4 tokens.
+    assert (whole.input_tokens["video"], whole.input_tokens["audio"]) == (24, 3 * (25 if name == "qwen2.5" else 13))
+
+
+@given(st.integers(28, 4000), st.integers(28, 4000), st.integers(1, 512), st.integers(4096, 10**6))
+def test_qwens_frame_size_is_the_makers_and_keeps_a_budget(height, width, pairs, budget):
+    most = max(min(768 * 784, int(128_000 * 784 * 0.9) // pairs), int(128 * 784 * 1.05))
+    assert qwen_frame_size((height, width), 2 * pairs, 28, None) == smart_resize(height, width, 28, 128 * 784, most)
+    small = qwen_frame_size((height, width), 2 * pairs, 28, budget)
+    assert small[0] * small[1] <= budget or min(small) == 28
+
+
+def test_frame_counts():
+    settings = [{}, {"fps": 0.5}, {"max_frames": 1001}, {"max_frames": 7}, {"frames": 10}, {"fps": 0.001}]
+    assert [qwen_frame_count(18_000, 600, Inputs(**own)) for own in settings] == [768, 300, 1000, 6, 10, 4]
+    assert [Inputs(**own).frame_count(32, 18_000, 600) for own in settings] == [32, 300, 32, 7, 10, 1]
+
+
+def test_a_clip_cut_short_is_its_start(large):
+    whole, cut = Clip(large), Clip(large, max_seconds=1.2)
+    assert (cut.info.video.frames, cut.info.video.fps) == (3, 2)
+    assert np.array_equal(cut.frames([2]), whole.frames([2])) and np.array_equal(cut.sound(), whole.sound()[:19_200])
+    assert cut.picture_key != whole.picture_key and cut.sound_key != whole.sound_key
+
+
+def test_settings_enter_keys_only_when_set_and_are_never_ignored():
+    assert Inputs(fps=1).provenance() == Inputs().provenance() | {"fps": 1} and "fps" not in Inputs().provenance()
+    with pytest.raises(InputError, match=r"--av-frames fixes .* with --av-max-frames"):
+        read_options({"frames": 4, "max_frames": 8}, "--av-")
+    with pytest.raises(InputError, match="--av-fps cannot be applied to mini models"):
+        refuse_settings("mine", "mini", Inputs(fps=1))
+    with pytest.raises(InputError, match="max pixels setting cannot be applied to worker"):
+        Configuration(read_options({"model": ("worker:true",), "max_pixels": 5000}))
+
+
+def test_what_will_not_fit_is_known_from_the_config(tmp_path):
+    sizes = {"num_hidden_layers": 28, "hidden_size": 3584, "intermediate_size": 18944}
+    text = sizes | {"num_attention_heads": 28, "num_key_value_heads": 4}
+    (tmp_path / "config.json").write_text(json.dumps({"thinker_config": {"text_config": text}}))
+
+    def causes(family, clip=TEN_MINUTES, gibibytes=80, **inputs):
+        capacity = Capacity(BaseWeights("", family, True, (("", tmp_path),)), "bfloat16", lambda: gibibytes * 2**30)
+        return " ".join(capacity.misfits(clip, Inputs(**inputs)))
+
+    hour = replace(TEN_MINUTES, frames=108_000, picture_seconds=3600, sound_seconds=3600)
+    assert "90,000 positions, but the model has 32,768; set --av-max-seconds=1245" in causes("qwen2_5_omni", hour)
+    assert not causes("qwen2_5_omni", hour, max_seconds=1245) and not causes("qwen2_5_omni")
+    assert "120,984 tokens" in causes("qwen2_5_omni", gibibytes=24)  # 384 pairs of 12 by 23, and 25 a second
+    assert not causes("qwen2_5_omni", gibibytes=24, max_frames=64)
+    assert "at most 30 s; set --av-max-seconds=30" in causes("gemma4_unified") and not causes("gemma4", max_seconds=30)
+    assert "lower --av-max-frames" in causes("video_llava", fps=1) and not causes("video_llava")
+    assert "8 windows" in intake_of("videollama2_qwen2").remark(TEN_MINUTES)
+
+
+def test_all_that_will_not_fit_is_named_before_a_model_loads_and_a_cut_is_noted(models, tmp_path, monkeypatch):
+    (tmp_path / "videos").mkdir()
+    for name, seconds in {"a": 31, "b": 32, "c": 2}.items():
+        write_pan(tmp_path / "videos" / f"{name}.mov", seconds, rate=1, sound_seconds=seconds)
+    rows = [{"video": f"{name}.mov", "question": "Rain?", "answer": "No"} for name in "abc"]
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    options = ["--av-data=rows.json", f"--av-model=g={models('gemma')[1].base.source}", "--av-max-frames=2"]
+    with monkeypatch.context() as patch:
+        patch.delattr(runner, "load_family")
+        output = suite_here(tmp_path, *options).output
+    assert "a.mov, on g: 31.0 s" in output and "b.mov, on g: 32.0 s" in output and "c.mov" not in output
+    results = json.dumps(suite_here(tmp_path, *options, "--av-max-seconds=3", "--av-max-new-tokens=1").results)
+    assert "in 2 of 3 clips only the first 3 s are given" in results and '"max_seconds": 3' in results
+
+
+def test_a_job_holds_fewer_clips_the_longer_they_are():
+    def sizes(pictures, seconds):
+        asked = [SimpleNamespace(files=picture) for picture in pictures]
+        return list(
+            map(len, Model("", "").shares(SimpleNamespace(picture_of=str, seconds_of=lambda _: seconds), asked))
+        )
+
+    assert [sizes("abcdefgh", seconds) for seconds in (30, 60, 600)] == [[8], [4, 4], [1] * 8]
+    assert [sizes("aaaa", seconds) for seconds in (60, 480, 3600)] == [[4], [2, 2], [1] * 4]
