@@ -8,6 +8,6 @@ from torchvision.transforms.v2.functional import resize
 
 def resized(size: tuple[int, int], resample: int, frames: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """One frame or many, with the channels last. `resample` is Pillow's number for the filter."""
-    planes = torch.from_numpy(np.require(frames, requirements="CW")).movedim(-1, -3)
+    planes = torch.from_numpy(np.require(frames, requirements=["C", "W"])).movedim(-1, -3)
     done: NDArray[np.uint8] = resize(planes, list(size), resample, antialias=True).movedim(-3, -1).numpy()
     return done

@@ -121,8 +121,11 @@ def _check_in_replica(clips: list[ClipFiles], placement: Placement) -> list[Chec
             audio.fingerprint if audio else None,
             list(info.notes),
             [mend.name for mend in info.mends],
-            *((video.frames, video.height, video.width, video.seconds) if video else (0, 0, 0, 0)),
-            audio.seconds if audio else 0,
+            frames=video.frames if video else 0,
+            height=video.height if video else 0,
+            width=video.width if video else 0,
+            picture_seconds=video.seconds if video else 0,
+            sound_seconds=audio.seconds if audio else 0,
         )
 
     with ThreadPoolExecutor(placement.threads) as threads:
