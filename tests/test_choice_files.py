@@ -238,9 +238,16 @@ def test_a_benchmark_is_read_as_distributed(load, tmp_path, name):
     assert {answer: data.protocol.reading(answer, question) for answer in readings} == readings
 
 
-def test_video_mme_keeps_both_ids_in_a_csv(load, tmp_path):
-    pd.DataFrame(rows := BENCHMARKS["video-mme"][0]).to_csv(tmp_path / "q.csv")
+@pytest.mark.parametrize("header", [str, str.upper, " {} ".format])
+def test_video_mme_keeps_both_ids_in_a_csv(load, tmp_path, header):
+    pd.DataFrame(rows := BENCHMARKS["video-mme"][0]).rename(columns=header).to_csv(tmp_path / "q.csv")
     assert load_dataset(str(tmp_path / "q.csv")).questions == load(rows).questions
+
+
+def test_a_group_is_one_slice_however_it_is_typed(load):
+    [row] = BENCHMARKS["video-mme"][0]
+    data = load([row | {"duration": typed} for typed in ("long", "Long.", "long")])
+    assert slices(data)["duration/long"] == 3
 
 
 def slices(data):

@@ -1,11 +1,12 @@
 """A question file with its clips."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from ..base import registry
@@ -158,7 +159,10 @@ def _dataset(
     rows = layout.rows
     questions = plain.row_by_row(rows, choices)
     if layout.groups:
-        questions = [replace(own, groups=_groups(row, layout)) for own, row in zip(questions, rows, strict=True)]
+        groups = [_groups(row, layout) for row in rows]
+        usual = plain.usual_spellings(Counter(chain.from_iterable(groups)))
+        groups = [tuple(dict.fromkeys(usual[name] for name in names)) for names in groups]
+        questions = [replace(own, groups=names) for own, names in zip(questions, groups, strict=True)]
     pairs = list(zip(questions, rows, strict=True))
     return Dataset(
         name,
@@ -183,7 +187,7 @@ def _groups(row: Row, layout: Layout) -> tuple[str, ...]:
     """A list puts its question in several."""
     cells = {kind: row.cells.get(column) for kind, column in layout.groups.items()}
     values = ((kind, own) for kind, cell in cells.items() for own in (cell if isinstance(cell, list) else [cell]))
-    return tuple(dict.fromkeys(f"{kind}/{tidy(str(value))}" for kind, value in values if value))
+    return tuple(f"{kind}/{tidy(str(value))}" for kind, value in values if value)
 
 
 def _other_names(pairs: list[tuple[Question, Row]]) -> dict[str, set[str]]:

@@ -16,6 +16,8 @@ SOUND_TASK = "Video-driven Audio Hallucination"
 SIGHT_TASK = "Audio-driven Video Hallucination"
 MATCHING_TASK = "AV Matching"
 CAPTION_TASK = "AV Captioning"
+AVHBENCH_QUESTIONS = "c40234abe7247816"
+"""The fingerprint of AVHBench's QA.json."""
 
 
 @dataclass(frozen=True)

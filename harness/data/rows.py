@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -95,10 +95,12 @@ def column_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())).lower()
 
 
-def _column_names(names: Collection[str]) -> list[str]:
+@lru_cache(maxsize=64)
+def _column_names(*names: str) -> list[str]:
     """Video-MME has both a `video_id` and a `videoID`."""
-    has_both = "videoID" in names and "video_id" in names
-    return [YOUTUBE_ID if has_both and name == "videoID" else column_name(name) for name in names]
+    joined = {name for name in names if name.strip().lower() == "videoid"}
+    has_both = any(column_name(name) == "video_id" for name in names if name not in joined)
+    return [YOUTUBE_ID if has_both and name in joined else column_name(name) for name in names]
 
 
 def _unpacked(kind: str, content: bytearray, path: Path) -> Any:
@@ -155,7 +157,7 @@ def _row(record: object, place: str, headers: Sequence[Columns]) -> Row:
     if not isinstance(record, dict):
         raise InputError(f"{place}: expected an object with one key per column")
     # pandas writes NaN for an empty cell.
-    named = zip(_column_names(record), record.values(), strict=True)
+    named = zip(_column_names(*record), record.values(), strict=True)
     cells = {name: None if value != value else value for name, value in named}
     for name, value in record.items() if len(cells) < len(record) else ():
         if column_name(name) in _wanted(headers) and value != cells[column_name(name)]:
@@ -164,7 +166,7 @@ def _row(record: object, place: str, headers: Sequence[Columns]) -> Row:
 
 
 def _sheet_rows(sheets: dict[str, list[list[str]]], path: Path, headers: Sequence[Columns]) -> Iterator[Row]:
-    tops = {title: [_column_names(row) for row in rows[:HEADER_WITHIN_ROWS]] for title, rows in sheets.items()}
+    tops = {title: [_column_names(*row) for row in rows[:HEADER_WITHIN_ROWS]] for title, rows in sheets.items()}
     titles = [title for title, top in tops.items() if any(not _lacking(row, own) for row in top for own in headers)]
     if len(titles) > 1:
         raise InputError(f"{path}: both the sheets {titles[0]!r} and {titles[1]!r} hold rows; keep one")
@@ -216,7 +218,7 @@ def _split(line: str) -> tuple[str, list[str]]:
     sniffer.preferred = sorted(SEPARATORS, key=start.count, reverse=True)
     with suppress(csv.Error):  # A title has no separator.
         separator = sniffer.sniff(start, SEPARATORS).delimiter
-        return separator, _column_names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+        return separator, _column_names(*next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
     return "", []
 
 

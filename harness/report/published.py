@@ -7,14 +7,12 @@ from functools import cache
 from pydantic import BaseModel
 
 from ..base.files import PACKAGE_FOLDER, read_versioned, validate
-from ..data.questions import ALL
+from ..data.questions import ALL, AVHBENCH_QUESTIONS
 from ..results.display import COUNT, NO_VALUE, Cell, Table
 from ..results.result import Result
 
 SCHEMA = 1
 FOLDER = PACKAGE_FOLDER / "baselines" / "published"
-AVHBENCH_QUESTIONS = "c40234abe7247816"
-"""The fingerprint of AVHBench's QA.json."""
 MARK = " (published)"
 
 

@@ -28,6 +28,9 @@ def choices_in(
     for place, row in enumerate(rows) if found or by_letter else ():
         if place not in found and (by_letter or re.fullmatch(r"\(?[A-J][.)]?", row.required(labels))):
             raise InputError(f"{row.place}: found no options for its answer; give a list, or (A) x (B) y in order")
+    for place, own in () if by_letter else found.items():  # A benchmark is asked as it is, slips and all.
+        if "" in own.options:
+            raise InputError(f"{rows[place].place}: option {LETTERS[own.options.index('')]} is empty")
     letters = (not by_letter and _by_index(rows, found)) or [
         _true_letter(rows[place], own, by_letter) for place, own in found.items()
     ]
@@ -43,8 +46,6 @@ def _choice(row: Row, texts: Sequence[str], labels: Sequence[str]) -> Choice:
         text, options = stem, within
     if options and not 2 <= len(options) <= len(LETTERS):
         raise InputError(f"{row.place}: a question needs 2 to {len(LETTERS)} options, not {len(options)}")
-    if "" in options:
-        raise InputError(f"{row.place}: option {LETTERS[options.index('')]} is empty")
     return Choice(text, tuple(options), label)
 
 

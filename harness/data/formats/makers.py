@@ -36,8 +36,8 @@ def benchmark(
     converted, written = [], {}
     for row in rows:
         given = in_columns(row)
-        marks = [found[0] for own in given if is_lettered and (found := _MARK.match(own))]
-        marks = marks if len(marks) == len(given) else [""] * len(given)
+        marks = [found[0] if is_lettered and (found := _MARK.match(own)) else "" for own in given]
+        marks = marks if 2 * marks.count("") < len(given) else [""] * len(given)
         texts = [own.removeprefix(mark) for own, mark in zip(given, marks, strict=True)]
         clip, text = video(row), row.required(["question"])
         raw = str(row.cells["question"]).encode(errors="replace").decode()

@@ -78,7 +78,7 @@ def row_by_row(rows: list[Row], choices: Mapping[int, Choice] | None = None) -> 
     may_be_class = any("label" in row.cells for row in rows) and not any(label in (YES, NO) for *_, label in fields)
     refuse_rivals(rows, "label", LABEL if may_be_class else LABEL[:-1], _same_label)
     refuse_rivals(rows, "question", TEXT, _same_question)
-    conditions, tasks = _conditions(rows, fields), _usual_spellings(Counter(task for _, task, *_ in fields))
+    conditions, tasks = _conditions(rows, fields), usual_spellings(Counter(task for _, task, *_ in fields))
 
     # Rows may repeat, even with opposite labels. Each is kept; only rows equal in every field need a number.
     seen = Counter[str]()
@@ -93,7 +93,7 @@ def row_by_row(rows: list[Row], choices: Mapping[int, Choice] | None = None) -> 
     return questions
 
 
-def _usual_spellings(tasks: Counter[str]) -> dict[str, str]:
+def usual_spellings(tasks: Counter[str]) -> dict[str, str]:
     """`Sound`, `SOUND` and `Sound.` are one slice."""
     keys = {task: unicodedata.normalize("NFKC", task).casefold().rstrip(".") for task in tasks}
     usual = {keys[task]: task for task in sorted(tasks, key=lambda task: (tasks[task], task))}

@@ -42,4 +42,5 @@ def _prompt(question: str, options: list[str]) -> Prompt:
 
 
 def _reading(answer: str) -> str | None:
-    return found[0] if (found := re.search("[A-D]", without(answer, ["Answer:"]))) else None
+    """The other phrases that its scorer deletes have no capital from A to D."""
+    return found[0] if (found := re.search("[A-D]", without(answer, ["Best answer:Best option:", "Answer:"]))) else None

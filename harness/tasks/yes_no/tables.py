@@ -8,6 +8,7 @@ from ...results.display import COUNT, NO_VALUE, PERCENT, Cell, Table
 from ...results.result import Result
 from ...results.verdict import Verdict
 from ...stats.estimates import UNDEFINED, Estimate
+from . import overall
 from .metrics import METRICS
 
 BY_FIRST_WORD = "(by first word)"
@@ -130,7 +131,7 @@ def cmm(results: Sequence[Result]) -> Table:
     return Table("cmm", title, ["Model and task", "PA", "HR"], rows)
 
 
-OF_RESULTS = (answers, conditions, tasks, by_condition, skill, cmm)
+OF_RESULTS = (answers, conditions, tasks, by_condition, skill, cmm, overall.cmm, overall.avhbench)
 
 
 def changes(verdicts: Sequence[Verdict]) -> Table:
