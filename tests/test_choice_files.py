@@ -182,7 +182,7 @@ BENCHMARKS = {
         *("videos/v.mp4", [], "What?\nOptions:\nA. harp\nB. drum\n", {}),
     ),
     "video-holmes": (
-        [ASKED | {"video ID": "v", "Question ID": 1, "Question Type": "TA", "Options": {"A": "harp", "B": "drum"}}],
+        [ASKED | {"video ID": "v", "Question ID": 1, "Question Type": "Ta", "Options": {"A": "harp", "B": "drum"}}],
         *("videos/v.mp4", [], "is: What?. The options are: A: harp, B: drum. Your"),
         {"A <answer>A</answer><answer> C </answer>": "C", "D or B ": "B", "no": None},
     ),

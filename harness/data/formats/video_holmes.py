@@ -1,5 +1,6 @@
 """Video-Holmes (Cheng et al., 2025)."""
 
+import unicodedata
 from pathlib import Path
 
 from ..prompting import Prompt
@@ -17,7 +18,9 @@ TYPES = ("SR", "IMC", "TCI", "TA", "MHR", "PAR", "CTI")
 
 
 def recognises(row: Row, path: Path) -> bool:
-    return has(row, COLUMNS) and row.cells["question_type"] in TYPES
+    """Its columns are common ones, so the type of question decides."""
+    kind = unicodedata.normalize("NFKC", str(row.cells.get("question_type")))
+    return has(row, COLUMNS) and kind.strip(". ").upper() in TYPES
 
 
 def convert(rows: list[Row], path: Path) -> Layout:
