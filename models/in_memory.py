@@ -23,9 +23,9 @@ from avconflict.harness.model.jobs import Job, Outcome
 from .borrowing import attributes_restored, borrowed_process, evaluating
 from .family import Family
 from .packing import TOKENS_PER_BATCH
+from .processed_family import ProcessedFamily
 from .runner import RunningJob
 from .tokens import Modality
-from .transformers_family import TransformersFamily
 
 # We call the language model itself, and these act only through peft's own forward pass.
 NEEDS_PEFTS_FORWARD = ("is_prompt_learning", "is_adaption_prompt", "alora_invocation_tokens", "xlora_depth", "n_skills")
@@ -82,10 +82,10 @@ def _unwrapped(given: Any) -> Any:
     return model
 
 
-def _family_of(model: PreTrainedModel) -> type[TransformersFamily]:
+def _family_of(model: PreTrainedModel) -> type[ProcessedFamily]:
     name = model.config.model_type
     load = name in registry.names("families") and registry.load("families", name).load
-    kind: type[TransformersFamily] | None = getattr(load, "__self__", None)
+    kind: type[ProcessedFamily] | None = getattr(load, "__self__", None)
     if kind is None:
         raise InputError(
             f"a {name!r} model cannot be evaluated in memory; Qwen2.5-Omni, Qwen3-Omni, Gemma 4 and Video-LLaVA can. "

@@ -16,13 +16,13 @@ from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.intake import GEMMA_SOUND_SECONDS, OVERRUN_SECONDS
 
 from ..attention import Blocks
+from ..processed_family import ProcessedFamily, frame_rate
 from ..tokens import Modality, Tokens
-from ..transformers_family import TransformersFamily, frame_rate
 
 PER_LAYER = "per_layer_inputs"
 
 
-class Gemma4(TransformersFamily):
+class Gemma4(ProcessedFamily):
     model_class: ClassVar[Any] = Gemma4ForConditionalGeneration
     processor_class: ClassVar[Any] = Gemma4Processor
     end_tags = ("<turn|>", "<eos>")

@@ -13,9 +13,9 @@ from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.intake import qwen_frame_count, qwen_frame_size
 
 from ..adapter_layouts import Layout
+from ..processed_family import ProcessedFamily, frame_rate
 from ..shared_picture import PIXELS
 from ..tokens import BOTH_SENSES, Modality
-from ..transformers_family import TransformersFamily, frame_rate
 
 # As floats, a long clip's pixels take gigabytes, so they stay bytes and reach the tower so many at a time.
 VALUES_AT_ONCE = 2**25
@@ -26,7 +26,7 @@ TRANSFORMERS_4 = ((r"^model\.(visual|audio_tower)\b", r"\1"), (r"^model\.languag
 IN_FULL_MODEL = (("^", "thinker."),)
 
 
-class Qwen25Omni(TransformersFamily):
+class Qwen25Omni(ProcessedFamily):
     model_class: ClassVar[Any] = Qwen2_5OmniThinkerForConditionalGeneration
     processor_class: ClassVar[Any] = Qwen2_5OmniProcessor
     end_tags = ("<|im_end|>", "<|endoftext|>")

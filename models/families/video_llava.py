@@ -12,8 +12,8 @@ from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.intake import LLAVA_FRAMES
 
 from ..adapter_layouts import Layout
+from ..processed_family import ProcessedFamily
 from ..tokens import Modality
-from ..transformers_family import TransformersFamily
 
 TRANSFORMERS_4 = ((r"^(model\.(image|video)_tower)\.", r"\1.vision_model."),)
 BEFORE_4_52 = (
@@ -23,7 +23,7 @@ BEFORE_4_52 = (
 )
 
 
-class VideoLlava(TransformersFamily):
+class VideoLlava(ProcessedFamily):
     model_class = VideoLlavaForConditionalGeneration
     processor_class = VideoLlavaProcessor
     end_tags = ("</s>",)

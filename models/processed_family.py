@@ -44,7 +44,7 @@ def frame_rate(video: VideoTrack) -> float:
     return float(Fraction(video.fps).limit_denominator(100_000))
 
 
-class TransformersFamily(Family):
+class ProcessedFamily(Family):
     model_class: ClassVar[Any]
     processor_class: ClassVar[Any]
     end_tags: ClassVar[tuple[str, ...]]
