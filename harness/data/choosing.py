@@ -79,6 +79,11 @@ def chosen_letter(final: str, options: tuple[str, ...], question: str = "") -> s
     return chosen.pop() if len(chosen) == 1 and chosen <= set(letters) else None
 
 
+def letter_in(final: str) -> str | None:
+    """The letter that it chooses, whatever the options are."""
+    return chosen_letter(final, ("",) * len(LETTERS))
+
+
 def _whole(text: str, options: Sequence[str], keys: Sequence[tuple[str, ...]]) -> str | None:
     """Where it is nothing but a letter, an option's text, or both. Options may themselves be or hold letters."""
     words, named = _words(text), list(zip(LETTERS, map(_plain, options), keys, strict=False))

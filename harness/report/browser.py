@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..base.text import escaped, escaped_lines
+from ..data.choosing import letter_in
 from ..data.questions import LETTERS
 from ..media.clip_files import ClipFiles
 from ..results.items import Item
@@ -118,7 +119,8 @@ def _reply(reply: Reply, text: Callable[[str], int]) -> list[int | None]:
     remarks = [f"{metric.heading} {score * metric.unit.scale:.1f}" for metric, score in scores]
     if new.options and new.reading not in (None, new.answer):
         remarks.append(f"read as {new.reading}")
-    remarks += [f"{letter} {p:.0%}" for letter, p in zip(LETTERS, new.p_options or (), strict=False)]
+    if new.p_options and letter_in(new.final_answer):  # In "A dog barks", the chance of A is that of a word.
+        remarks += [f"{letter} {p:.0%}" for letter, p in zip(LETTERS, new.p_options, strict=False)]
     remarks += ["stopped at the token limit"] * new.truncated
     return [
         reply.run,

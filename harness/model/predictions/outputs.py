@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from ...base.errors import InputError
-from ...data.choosing import chosen_letter
+from ...data.choosing import letter_in
 from ...data.columns import bare_file, read_table, refuse_rivals
 from ...data.datasets import Dataset
 from ...data.formats import activitynet_qa, music_avqa, plain
-from ...data.questions import LETTERS
 from ...data.reading import final_answer, parse
 from ...data.rows import Columns, Row, column_name, tidy
 
@@ -59,7 +58,7 @@ def _without(row: Row, names: set[str]) -> dict[str, Any]:
 def _same_answer(row: Row, *names: str) -> bool:
     """Scripts often keep the Yes, No or letter that they read beside the whole answer."""
     texts = [row.optional([name]) or "" for name in names]
-    letters = {chosen_letter(final_answer(text), ("",) * len(LETTERS)) for text in texts}
+    letters = {letter_in(final_answer(text)) for text in texts}
     is_one_letter = len(letters) == 1 and None not in letters
     return is_one_letter or len({parse(text) or tidy(text).casefold() for text in texts}) == 1
 

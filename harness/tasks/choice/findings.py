@@ -47,6 +47,8 @@ def _of_the_run(result: Result) -> Iterator[str]:
             f"the makers' rule gives {percent(part.makers_accuracy.value)}, since it scores {differ:,} answers "
             "otherwise; that is the figure to set beside those published with their scorer"
         )
+    elif "makers_accuracy" in part.metrics:
+        yield "the makers' scoring rule gives the same accuracy"
 
 
 def _against_chance(part: Slice) -> str:
