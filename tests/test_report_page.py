@@ -206,6 +206,9 @@ def test_the_packaged_baselines_show_every_figure(show, tmp_path, monkeypatch):
     drawn = page.locator("figure img").evaluate_all("images => images.filter(i => i.naturalWidth).map(i => i.alt)")
     names = {"conditions", "yes-against-no", "figure5-decoders", "figure3-lens", "figure4-survival"}
     assert set(drawn) >= names | {"mini-actc/figure2-heads", "mini-actc/head-map", "mini-actc/patching"}
+    assert {"choice-accuracy", "choice-letters"} <= set(drawn)
+    page.click("#show [value=all]")  # The two clips are the first of the whole list.
+    assert page.locator(".question").first.locator(".options li").count() == 4
     assert page.locator(".question").first.locator("img").count() == 1
     assert (tmp_path / "report.html").read_text().count("data:image/jpeg") == 2
 

@@ -105,7 +105,10 @@ def ranked_changes(verdicts: Sequence[Verdict]) -> Table:
 def effects(results: Sequence[Result]) -> list[DecoderEffect]:
     def change(before: Sequence[Item], after: Sequence[Item]) -> dict[str, Estimate]:
         pairs = {name: METRICS[name].pair(Slice(ALL, before), Slice(ALL, after)) for name in COMPARED}
-        return {name: Estimate(own.change, *own.interval(), own.n) for name, own in pairs.items()}
+        return {
+            name: Estimate(own.change, max(own.interval()[0], -1), min(own.interval()[1], 1), own.n)
+            for name, own in pairs.items()
+        }
 
     return decoder_effects(results, change)
 
