@@ -208,9 +208,11 @@ def test_the_packaged_baselines_show_every_figure(show, tmp_path, monkeypatch):
     assert set(drawn) >= names | {"mini-actc/figure2-heads", "mini-actc/head-map", "mini-actc/patching"}
     assert {"choice-accuracy", "choice-letters"} <= set(drawn)
     page.click("#show [value=all]")  # The two clips are the first of the whole list.
-    assert page.locator(".question").first.locator(".options li").count() == 4
     assert page.locator(".question").first.locator("img").count() == 1
-    assert (tmp_path / "report.html").read_text().count("data:image/jpeg") == 2
+    # Both demos have those two.
+    assert page.evaluate("new Set(clips.filter(clip => clip.frames).map(clip => clip.name)).size") == 2
+    page.select_option("#slice", label="Description")
+    assert [page.locator(".question").first.locator(part).count() for part in (".options li", ".true")] == [4, 1]
 
 
 def test_a_hanging_decoder_costs_only_its_own_frames(tmp_path, monkeypatch):

@@ -42,7 +42,8 @@ _DENIED_BEFORE = re.compile(
     r"|n't|不)(?:(?!\bbut\b|\bso\b)[^.,;!?\n])*$"
 )
 _DENIED_AFTER = re.compile(
-    r"(?i)[ .:)\]'-]*+(?:(?:is|are|was|does|can|would|seems) ?)?(?:n[o']t\b|wrong|incorrect|false|unlikely|不)|(?<=[A-J])\)?\?"
+    r"(?i)[ .:)\]'-]*+(?:(?:is|are|was|does|can|would|seems) ?)?(?:n[o']t\b|wrong|incorrect|false|unlikely|不)"
+    r"|(?<=[A-J])\)?\?"
 )
 _ENDS = re.compile(rf"(?i) ?(?:[.,;:!)\]\n(-]|$|[{_UNSPACED}])|'| (?:is|because|since|as|seems|would|fits|matches)\b")
 _JOINS = re.compile(rf"(?i)(?!\.?\n\n)[\s.,;/&()\[\]'或和]*+(?:(?:and|or)\b(?: maybe| possibly)? ?{_NOUN}?)?{_OPEN}")
