@@ -52,6 +52,20 @@ CHOICES = {
 }
 
 
+# Options that are only talked about, and choices that are taken back.
+CHOICES[None] += [
+    *("A is the least likely.", "B is a distractor.", "Option A is ruled out.", "A would be wrong.", "C is likely off"),
+    *("A and C are wrong.", "A, C are not heard", "It could be A, but also B.", "Rain, so A", "Rain, then a cat."),
+    *("I thought the answer is A, but it is C.", "Let's check each option:\nA. A cat - there is none", "Rain-soaked"),
+]
+CHOICES["B"] += [
+    *("Option B (a dog barks) is correct.", "Option A (a cat) is a distractor, so B.", "I checked the options:\nB."),
+    *("B is the most likely answer.", "Option B best describes it.", "Between B and C, I'd pick B.", "B. Not A."),
+    *("A and C are wrong, so B.", "A is tempting, but it is B.", "La respuesta es B.", "So, B it is."),
+    "Let's check each option:\nA. A cat: none\nB. A dog barks: yes\nThe answer is B.",
+]
+
+
 @pytest.mark.parametrize(("answer", "letter"), [(own, letter) for letter in CHOICES for own in CHOICES[letter]])
 def test_an_answer_chooses(answer, letter):
     assert read(answer) == letter
@@ -62,6 +76,7 @@ def test_an_answer_chooses(answer, letter):
     [
         (("Yes", "No"), {"No": "B", "Yes, it barks.": "A", "No idea": None, "I have no idea.": None, "B. Yes": None}),
         (("1", "1.5", "-1", "15"), {"1.5": "B", "-1": "C", "It is 15.": "D", "1": "A", "B. 1": None, "2": None}),
+        (("1", "2"), {"1. A man enters": None, "First:\n2. Count them": None, "2.": "B"}),
         (("D", "C", "B", "A"), {"A": "A", "B. C": "B"}),
         (("dog", "cat", "Both A and B"), {"Both A and B": "C", "It is both A and B.": "C", "A and B": None}),
         (("dog", "dog and cat", "dog"), {"It is a dog and cat.": "B", "dog": None, "C. dog": "C"}),

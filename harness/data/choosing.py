@@ -17,6 +17,7 @@ _ARTICLE = re.compile(r"(?i)(?:an?|the) (?!(?:and|or|is)\b)(?=\w)")
 _MARKUP = re.compile(rf"</?[a-z]{{2,12}}>|\\[a-z]{{2,8}}(?=\{{)|\\(?=[()\[\]])|[*_`${{}}\"\u201c\u201d]|{_QUOTE}")
 _PLAIN = str.maketrans("\u2018\u2019\u3002\u3001\u3010\u3011\u2013\u2014", "''.,[]--")
 _SMALL_LETTER = re.compile(r"(?:^|(?<=[(\[])|(?<=(?i:option|choice) )|(?<=(?i:answer):\s)|(?<=is ))[a-j](?=[.):\]]|$)")
+_STEP_NUMBER = re.compile(r"(?m)^\d{1,2}[.)] +(?=\S)")
 _ALL_LETTERS = re.compile(r"\(?\bA, B(?:, [C-I]){0,7},? or [C-J]\b\)?")
 _LISTED = re.compile(rf"(?:\(?[A-J][.):] ?{_QUOTE}[\s.,;'\]]{{0,8}}+){{2,{len(LETTERS)}}}")
 _MENTION = re.compile(
@@ -29,12 +30,13 @@ _REACH = 60
 _OPEN = r"[\s:(\['#>-]*+"
 _NOUN = r"(?:(?:option|choice|letter|选项) ?)"
 _STATES = re.compile(
-    rf"(?i)(?:(?:answer|(?:correct|best|right|my) (?:option|choice))(?: is| would be|'?\s?:)|答案[是为:])"
-    rf"{_OPEN}{_NOUN}?{_OPEN}$"
+    r"(?i)(?:(?:answer|(?:correct|best|right|my) (?:option|choice))(?: is| would be|'?\s?:)|答案[是为:]"
+    rf"|\bI(?:'d| would|'ll| will)? (?:choose|pick|select|go with|go for)){_OPEN}{_NOUN}?{_OPEN}$"
 )
 _OFFERS = re.compile(
     r"(?i)(?:[.!?:\n(\[]|\b(?:is|are|was|be|it's|that's|so|but|therefore|thus|hence|maybe|probably|likely|actually|say"
-    rf"|think|guess|answer|choose|pick|select|go with),?|[选是为]|选择|\b{_NOUN}){_OPEN}$"
+    r"|think|guess|answer|choose|pick|select|go with|go for|es|est|ist),?"
+    rf"|[选是为は]|选择|\b{_NOUN}){_OPEN}$"
 )
 _HEADS = re.compile(rf"(?i)\n{_OPEN}{_NOUN}?$")
 _DENIED_BEFORE = re.compile(
@@ -42,23 +44,38 @@ _DENIED_BEFORE = re.compile(
     r"|n't|不)(?:(?!\bbut\b|\bso\b)[^.,;!?\n])*$"
 )
 _DENIED_AFTER = re.compile(
-    r"(?i)[ .:)\]'-]*+(?:(?:is|are|was|does|can|would|seems) ?)?(?:n[o']t\b|wrong|incorrect|false|unlikely|不)"
-    r"|(?<=[A-J])\)?\?"
+    r"(?i)[ .:?)\]'-]*+(?:(?:is|are|was|does|can|would|seems) ?)?"
+    r"(?:n[o']t\b(?! (?-i:[A-J])\b| the others)|wrong|incorrect|false|unlikely|不)|(?<=[A-J])\)?\?"
 )
-_ENDS = re.compile(rf"(?i) ?(?:[.,;:!)\]\n(-]|$|[{_UNSPACED}])|'| (?:is|because|since|as|seems|would|fits|matches)\b")
+# There are many ways to set an option aside, so a sentence about one must be among the few that choose it.
+_AFFIRMS = (
+    r" (?:is|seems|would be)(?: to be| the| my| most| clearly| definitely| probably| likely)*"
+    r" (?:correct|right|best|true|answer|accurate|appropriate|closest|(?:likely|choice|pick)(?! \w))\b"
+    r"| (?:best \w+s|it is)\b| (?:fits|matches)\b(?! (?:no|poorly|less|only))"
+)
+_ENDS = re.compile(rf"(?i) ?(?:[.,;:!)\]\n(]|$|[{_UNSPACED}])|'| -|-(?!\w)| (?:because|since|as)\b|{_AFFIRMS}")
+_TALKED_ABOUT = re.compile(rf"[.?!']{{0,3}}[)'](?!{_AFFIRMS}) (?:is|was|would|could|can|might|may|does|seems)\b")
 _JOINS = re.compile(rf"(?i)(?!\.?\n\n)[\s.,;/&()\[\]'或和]*+(?:(?:and|or)\b(?: maybe| possibly)? ?{_NOUN}?)?{_OPEN}")
+_PLURAL = re.compile(r"\b(?:and|or|are)\b")
 _GOES_ON = re.compile(r" ?[/&]| (?:and|or|[B-J])\b")
-_RETRACTS = re.compile(r"(?i)\b(?:wait|actually|correction)\b")
+_RETRACTS = re.compile(r"(?i)\b(?:wait|actually|correction|but it(?: is|'s))\b")
+_GOES_THROUGH = re.compile(
+    r"(?i)\b(?:analy[sz]|evaluat|consider|examin|check|review|assess|look|go)\w*(?: \w+){0,4} (?:options|choices)\b"
+    r"|\beach (?:option|choice)\b"
+)
 
 
 class _Mention(NamedTuple):
     letter: str
     """Empty if it contradicts itself, or is one of several that are named together."""
     by_letter: bool
+    is_offered: bool
+    """One that is not, such as the B of "A, but also B", can only cast doubt on another."""
     is_stated: bool
     """As the answer, in so many words."""
     heads_a_line: bool
     start: int
+    end: int
 
 
 @lru_cache(maxsize=2**16)
@@ -70,13 +87,10 @@ def chosen_letter(final: str, options: tuple[str, ...], question: str = "") -> s
         return whole
     if len(_words(question)) > 1:
         text = text.replace(_plain(question), "\n")
-    text = _SMALL_LETTER.sub(lambda small: small[0].upper(), _with_quotes(text, keys))
+    text = _SMALL_LETTER.sub(lambda small: small[0].upper(), _with_quotes(_STEP_NUMBER.sub("", text), keys))
     text = _LISTED.sub(lambda run: "\n" if _count(run[0]) == len(options) else run[0], text)
     text = "\n" + _ALL_LETTERS.sub("these", text).strip()
-    mentions = list(_mentions(text, keys))
-    lettered = [own for own in mentions if own.by_letter]
-    decisive = [own for own in mentions if own.is_stated] + _opening(text, lettered)
-    chosen = {own.letter for own in decisive or lettered or mentions}
+    chosen = {own.letter for own in _deciding(text, list(_mentions(text, keys)))}
     return chosen.pop() if len(chosen) == 1 and chosen <= set(letters) else None
 
 
@@ -98,31 +112,50 @@ def _whole(text: str, options: Sequence[str], keys: Sequence[tuple[str, ...]]) -
     return None
 
 
+def _deciding(text: str, mentions: Sequence[_Mention]) -> Sequence[_Mention]:
+    """Those that must agree: what is stated or comes first, or else the letters, or else the texts."""
+    lettered = [own for own in mentions if own.by_letter and own.is_offered]
+    heads = [own for own in lettered if own.heads_a_line]
+    decisive = [own for own in mentions if own.is_stated] + _opening(text, heads)
+    if decisive and not _RETRACTS.search(text, max(own.start for own in decisive)):
+        return decisive
+    if heads and not decisive and text[heads[0].end :].strip(" .?!')") and _GOES_THROUGH.search(text):
+        return []  # It may have been cut off after the first.
+    if lettered:
+        return [own for own in mentions if own.by_letter or own.is_stated or own.start == 1]
+    return mentions if any(own.is_offered for own in mentions) else []
+
+
 def _mentions(text: str, keys: Sequence[tuple[str, ...]]) -> Iterator[_Mention]:
-    """Those that put an option forward. The A of "A dog", the C of "vitamin C" and the B of "not B" do not."""
+    """Those that may put an option forward. The A of "A dog" and the B of "not B" cannot."""
     found = [own for own in _MENTION.finditer(text) if _is_no_word(own, len(keys))]
     for own, following in zip(found, [*found[1:], None], strict=False):
         before, (letter, *_) = text[max(0, own.start() - _REACH) : own.start()], _letters(own)
-        if not _OFFERS.search(before) or _DENIED_BEFORE.search(before) or _DENIED_AFTER.match(text, own.end()):
+        if _DENIED_BEFORE.search(before) or any(
+            after.match(text, own.end()) for after in (_DENIED_AFTER, _TALKED_ABOUT)
+        ):
             continue
         together = _letters(own)
         if following and _JOINS.fullmatch(text, own.end(), following.start()):
-            together += [] if _DENIED_AFTER.match(text, following.end()) else _letters(following)
+            if not (denial := _DENIED_AFTER.match(text, following.end())):
+                together += _letters(following)
+            elif _PLURAL.search(text, own.end(), denial.end()):
+                continue  # As in "A and C are wrong".
         elif not (own["quoted"] or _ENDS.match(text, own.end()) or (own["letter"] and _STATES.search(before))):
             continue
         # Two options may have the same text.
         texts = {keys[LETTERS.index(named)] if named in LETTERS[: len(keys)] else named for named in together}
         is_one = len(texts) == 1 and bool(own["letter"] or keys.count(keys[LETTERS.index(letter)]) == 1)
-        is_stated, heads = bool(_STATES.search(before)), bool(_HEADS.search(before))
-        yield _Mention(letter * is_one, bool(own["letter"]) or not is_one, is_stated, heads, own.start())
+        offered, stated, heads = (bool(pattern.search(before)) for pattern in (_OFFERS, _STATES, _HEADS))
+        by_letter = bool(own["letter"]) or (offered and not is_one)
+        yield _Mention(letter * is_one, by_letter, offered, offered and stated, heads, *own.span())
 
 
-def _opening(text: str, lettered: Sequence[_Mention]) -> list[_Mention]:
+def _opening(text: str, heads: Sequence[_Mention]) -> list[_Mention]:
     """A letter that comes first is the answer, whatever is explained after it, unless each option is gone through."""
-    heads = [own for own in lettered if own.heads_a_line]
-    if not heads or text[: heads[0].start].strip("\n ([") or _RETRACTS.search(text):
+    if not heads or text[: heads[0].start].strip("\n (["):
         return []
-    return [] if len(heads) > 1 and heads[0].letter + heads[1].letter in LETTERS else heads[:1]
+    return [] if len(heads) > 1 and heads[0].letter + heads[1].letter in LETTERS else [heads[0]]
 
 
 def _is_no_word(found: re.Match[str], options: int) -> bool:
