@@ -21,6 +21,7 @@ from avconflict.harness.data.prompting import Prompting
 from avconflict.harness.data.questions import Question
 from avconflict.harness.data.senses import sense_of
 from avconflict.harness.model.jobs import Answer
+from avconflict.harness.tasks.choice.metrics import can_rotate
 from avconflict.harness.tasks.senses.diagnosis import diagnose
 
 ANIMALS = ("dog", "cat", "cow", "hen")
@@ -83,7 +84,7 @@ def test_the_findings_name_chance_a_favourite_letter_and_the_makers_figure():
     text = str(run(lambda own: "Based on" if own.label == "B" else "C", protocol=protocol))
     assert "right on 25.0%, which is not clearly different from chance (25.0%)" in text
     assert "leans toward C: that is 100.0% of its 90 choices, and the truth for 33.3%" in text
-    assert "the makers' rule gives 50.0%, since it scores 30 answers otherwise" in text
+    assert "the makers' rule gives 50.0%, since it scores 30 of the answers otherwise" in text
     assert "leans" not in str(run(lambda own: own.label))
 
 
@@ -152,6 +153,7 @@ def test_the_senses_audit_takes_choices(heard):
         result = avconflict.evaluate(Listener(), heard[0], task="senses", **heard[1])
     row = result.metrics["all"]
     assert [row[name].value for name in ("accuracy", "kept_no_sound", "unchanged_no_picture")] == [1, 0.25, 1]
+    assert "asked with the plain prompt" in str(result)
     assert diagnose(result, "sound").uses_it
     assert not diagnose(result, "picture").is_conclusive
 
@@ -199,6 +201,32 @@ def test_predictions_find_their_question_by_its_options(tmp_path, shape):
 def test_a_prediction_that_may_be_for_other_options_is_not_used(tmp_path, row, answered):
     rows = [{"video": video, "question": "Which is true?", "pred": "B"} | row for video in "vw"]
     assert sum(not item.error for item in predicted(tmp_path, rows).items.values()) == answered
+
+
+def test_options_tell_clips_apart_where_a_row_names_none(tmp_path):
+    rows = [{"input": "\n".join([row["question"], *row["options"]]), "filtered_resps": row["answer"]} for row in TWINS]
+    result = predicted(tmp_path, rows)
+    assert result.slices["all"].accuracy.value == 1
+    assert "no prompt was sent; the file's columns are not those of a known benchmark" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("provenance", "said"),
+    [
+        ({"template": "the makers'", "format": "daily-omni"}, "daily-omni's own prompt"),
+        ({"template": "the makers'", "format": "avut"}, "OmniEvalKit's prompt"),
+        ({"template": "{question}{options}", "format": "avut"}, 'the template "{question}{options}"'),
+    ],
+)
+def test_the_summary_says_which_prompt_was_used(provenance, said):
+    result = run(lambda own: "A", 4)
+    result.provenance.update(provenance)
+    assert f"asked with {said}" in str(result)
+
+
+@pytest.mark.parametrize("option", ["Both (A) and (B)", "A+B", "Same as option A", "None of the previous"])
+def test_an_option_that_names_others_is_not_rotated(option):
+    assert not can_rotate(question(options=("dog", "cat", option)))
 
 
 def test_the_suites_on_the_built_in_questions(tmp_path):

@@ -14,8 +14,10 @@ from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.files import digest
 from avconflict.harness.data.datasets import load_dataset
 from avconflict.harness.data.formats.option_cells import in_columns
+from avconflict.harness.data.prompting import Prompting
 from avconflict.harness.data.rows import Row
 from avconflict.harness.datatools.check import check
+from avconflict.harness.model.predictions import match_predictions
 
 ROW = {"video": "v", "question": "What is heard?", "answer": "B"}
 OPTIONS = ("a harp", "it's a drum", "rain, then wind")
@@ -47,6 +49,8 @@ def marked(form, between):
         dict(zip("ABCD", [*OPTIONS, None], strict=True)),
         dict(zip(["option_3", "option_2", "option_1"], OPTIONS[::-1], strict=True)),
         {"question": "What is heard? " + marked("({}) {}", " ")},
+        {"question": "What is heard? (A) a harp, (B) it's a drum, or (C) rain, then wind"},
+        {"options": [*OPTIONS, float("nan")]},
         {"question": "What is heard?\nOptions:\n" + marked("{}. {}", "\n"), "options": OPTIONS},
         *({"options": OPTIONS, "answer": truth} for truth in ("b", "(B)", "It's a drum.", "B. it's a drum")),
     ],
@@ -64,7 +68,7 @@ def test_a_written_list_is_read_back(options):
         assert in_columns(Row("", {"options": written})) == options
 
 
-@pytest.mark.parametrize("options", [("A. Lincoln", "J. Adams"), ("A major", "B minor"), ("B. King", "A. King")])
+@pytest.mark.parametrize("options", [("A. Lincoln", "J. Adams"), ("A major", "B minor"), ("a.m.", "b.c.")])
 def test_letters_out_of_order_are_text(load, options):
     assert load([ROW | {"options": options}]).questions[0].options == options
 
@@ -91,6 +95,7 @@ def test_truths_that_are_certain(load, options, truths, letters):
         ({"options": OPTIONS, "answer": 1}, "count from 0 or count from 1"),
         ({"options": [3, 2, 1], "answer": 3}, "count from 1 or be the options' texts"),
         ({"options": ["B", "A"]}, "could be A or B"),
+        ({"options": ["B. drum", "A. harp"]}, "could be A or B"),
         ({"options": ["x", "x"], "answer": "x"}, "could be A or B"),
         ({"options": OPTIONS, "answer": "D"}, "no letter from A to C"),
         ({"options": OPTIONS, "answer": "A. it's a drum"}, "no letter from A to C"),
@@ -107,6 +112,20 @@ def test_truths_that_are_certain(load, options, truths, letters):
 def test_what_is_uncertain_is_refused(load, cells, cause):
     with pytest.raises(InputError, match=f"row 1: .*{cause}"):
         load([ROW | cells])
+
+
+def test_an_instruction_is_no_part_of_the_last_option(load):
+    [question] = load([ROW | {"question": "What? A. harp B. drum. Answer with a letter."}]).questions
+    assert (question.text, question.options) == ("What?\nAnswer with a letter.", ("harp", "drum."))
+
+
+@pytest.mark.parametrize(
+    ("name", "clip"), [("daily-omni", "/x/Videos/v/v_video.mp4"), ("video-mme", "001"), ("avut", 7)]
+)
+def test_predictions_name_a_clip_as_its_benchmark_does(load, tmp_path, name, clip):
+    (tmp_path / "p.json").write_text(json.dumps([{"video": clip, "question": "What?", "response": "B"}]))
+    [reply] = match_predictions(tmp_path / "p.json", load(BENCHMARKS[name][0]), Prompting()).values()
+    assert reply.text == "B"
 
 
 def test_a_row_that_lost_its_options_is_refused(load):

@@ -13,6 +13,7 @@ from .questions import LETTERS, Question
 
 PLAIN = "{question}\n{options}\nAnswer with the option's letter from the given choices directly."
 CLIP = "{clip}"
+MAKERS, NO_TEMPLATE = "the makers'", "plain"
 _FIELD = re.compile(r"\{(question|options)\}")
 
 
@@ -23,6 +24,11 @@ def choice_prompt(question: Question, prompting: Prompting) -> Prompt:
         prompt = filled(prompting.template or PLAIN, question)
     limit = prompting.max_new_tokens or prompt.max_new_tokens
     return replace(prompt, max_new_tokens=limit, options=len(question.options))
+
+
+def template_used(prompting: Prompting) -> str:
+    """For the provenance."""
+    return prompting.template or (MAKERS if prompting.makers else NO_TEMPLATE)
 
 
 def filled(template: str, question: Question, max_new_tokens: int = OPEN_TOKENS) -> Prompt:

@@ -8,7 +8,7 @@ from ...base.errors import InputError
 from ...base.text import quoted
 from ..questions import LETTERS
 from ..rows import Row, tidy
-from .option_cells import in_columns, inline, without_letters
+from .option_cells import in_columns, inline, own_letters, without_letters
 
 _LETTERED = re.compile(r"(?i)(?:option )?[(\[]?([A-J])(?:[.):\]]\s*(.*))?", re.DOTALL)
 _INDEX = re.compile(r"(\d{1,2})(?:\.0)?")
@@ -63,6 +63,8 @@ def _true_letter(row: Row, choice: Choice, by_letter: bool) -> str:
     readings = set() if by_letter else _by_text(choice)
     if (found := _LETTERED.fullmatch(choice.label)) and (place := LETTERS.find(found[1].upper())) < len(choice.options):
         readings |= {LETTERS[place]} if not found[2] or _key(found[2]) == _key(choice.options[place]) else set()
+        if not (found[2] or by_letter) and (shuffled := own_letters(choice.options)):
+            readings.add(LETTERS[shuffled.index(LETTERS[place])])
     if len(readings) == 1:
         return readings.pop()
     last = LETTERS[len(choice.options) - 1]

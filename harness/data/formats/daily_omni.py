@@ -25,6 +25,7 @@ def recognises(row: Row, path: Path) -> bool:
 
 def convert(rows: list[Row], path: Path) -> Layout:
     groups = {"duration": "video_duration", "category": "video_category"}
+    rows = [row.replacing(filename=f"{row.required(['video_id'])}_video") for row in rows]  # As predictions name it.
     return benchmark(
         "daily-omni", rows, _prompt, _reading, task="type", groups=groups, locate=_locate, folders=("Videos", "videos")
     )

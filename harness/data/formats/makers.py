@@ -10,10 +10,12 @@ from ..questions import LETTERS, Question
 from ..rows import Row
 from .layout import Layout, Protocol
 from .option_cells import in_columns
-from .plain import ID, LABEL, TEXT, VIDEO
+from .plain import LABEL, TEXT, VIDEO
 
 # These files have slips such as `B text` and A, B, A, B. The place decides.
 _MARK = re.compile(r"\s*\(?[A-J][.):\s]\s*")
+# Predictions may go by these.
+_OTHER_IDS = {"qa_id": "question_id", "video_id": "clip_id"}
 
 
 def has(row: Row, columns: Iterable[Sequence[str]]) -> bool:
@@ -44,7 +46,7 @@ def benchmark(
         written[clip, text, frozenset(own.strip() for own in texts)] = raw, marks, {own.strip(): own for own in texts}
         kept = {column: cell for column, cell in row.cells.items() if column not in (*TEXT, *LABEL, "condition")}
         own = {"video_id": clip, "text": text, "label": row.required([label]), "task": row.optional([task])}
-        ids = {ID[0]: row.cells["qa_id"]} if "qa_id" in row.cells else {}
+        ids = {ours: row.cells[theirs] for theirs, ours in _OTHER_IDS.items() if theirs in row.cells}
         converted.append(Row(row.place, kept | own | ids | {"options": lettered(texts) if texts else None}))
 
     def asked(question: Question) -> Prompt:

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -15,10 +16,12 @@ from .options import ONE_EACH, option_columns
 
 LONGEST_LITERAL = 50_000
 _MARK = r"(?:[(\[](?P<within>[A-Ja-j])[)\]]|(?P<bare>[A-Ja-j])(?P<sign>[.):\uff0e\uff1a\u3001]))"
-_LEADING = re.compile(rf"{_MARK}\s*")
+_LEADING = re.compile(rf"(?![a-j]\.[a-z]\.){_MARK}\s*")  # Not the a of a.m.
 _ANYWHERE = re.compile(rf"(?<![^\s?:;,|]){_MARK}")
 _ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++(?:\.\d*+)?+"""
 _LIST = re.compile(rf"[\[(]\s*+(?:(?:{_ITEM})\s*+,?+\s*+)*+[\])]", re.DOTALL)
+_SEPARATOR = re.compile(r"(?:[,;|]|,? or)$")
+_INSTRUCTION = re.compile(r"(?<=[.?]) (?=(?:Please )?(?i:answer|respond|reply|select|choose) (?:with|only|the)\b)")
 _HEADING = re.compile(r"(?i)\b(?:options|choices):$")
 
 
@@ -36,7 +39,7 @@ def in_columns(row: Row) -> list[str]:
     cell = _in_order(cell, where) if isinstance(cell, dict) else cell
     if not isinstance(cell, list) or any(isinstance(option, list | dict) for option in cell):
         raise InputError(f"{where} must be a list of texts, or give each option a line or a letter, as in (A) x (B) y")
-    options = ["" if option is None else str(option).encode(errors="replace").decode() for option in cell]
+    options = ["" if _is_empty(option) else str(option).encode(errors="replace").decode() for option in cell]
     while options and not options[-1].strip():
         options.pop()
     return options
@@ -48,6 +51,12 @@ def without_letters(options: Sequence[str]) -> list[str]:
     if len(marks) == len(options) and _are_in_order(marks):
         return [mark.string[mark.end() :] for mark in marks]
     return [option.strip() for option in options]
+
+
+def own_letters(options: Sequence[str]) -> list[str]:
+    """Where each has a letter of its own, in whatever order."""
+    letters = [_letter(mark).upper() for option in options if (mark := _LEADING.match(option))]
+    return letters if sorted(letters) == [*LETTERS[: len(options)]] else []
 
 
 def inline(text: str) -> tuple[str, list[str]]:
@@ -64,11 +73,16 @@ def inline(text: str) -> tuple[str, list[str]]:
     # A question may itself list (a), (b) and (c), for its options to put in order.
     run = max(runs, key=lambda own: (own is styles["heads a line"] and len(own) > 2, own[0].start(), len(own)))
     parts = [text[mark.end() : after.start()].strip() for mark, after in pairwise(run)]
-    if all(part.endswith((",", ";", "|")) for part in parts):
-        parts = [part[:-1].rstrip() for part in parts]
-    last, _, rest = text[run[-1].end() :].strip().partition("\n")
+    last, _, rest = _INSTRUCTION.sub("\n", text[run[-1].end() :].strip(), 1).partition("\n")
+    if all(map(_SEPARATOR.search, parts)):
+        parts = [_SEPARATOR.sub("", part).rstrip() for part in parts]
     stem = _HEADING.sub("", text[: run[0].start()].rstrip()).rstrip()
     return "\n".join(filter(None, [stem, rest.strip()])), [*parts, last.strip()]
+
+
+def _is_empty(option: object) -> bool:
+    """pandas pads with NaN."""
+    return option is None or (isinstance(option, float) and math.isnan(option))
 
 
 def _letter(mark: re.Match[str]) -> str:

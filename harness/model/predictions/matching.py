@@ -14,6 +14,7 @@ from ...data.questions import Question
 from ...data.rows import Row
 from .clips import Clips, as_number
 from .outputs import CLIP, SOUND, TEXT
+from .shown_options import shown_by
 from .wordings import Wordings
 
 _COUNTER = re.compile(r"\D{0,9}\d+")
@@ -66,6 +67,10 @@ class Matcher:
         )
         for row, own in zip(self._rows, by_id, strict=True):
             found = own if ids_hold and own else self._by_content(row, id_is_clip=not ids_hold)
+            if len(found) > 1:
+                shown = shown_by(row, [question for match in found for question in self.repeats[match.asked]])
+                fitting = set(map(self._asked, shown))
+                found = [match for match in found if match.asked in fitting] or found
             if len(found) > 1:
                 first, second = (f"{match.asked[1]!r} on {match.asked[0]}" for match in sorted(found)[:2])
                 raise InputError(f"{row.place}: it could answer {first} or {second}; give one clip and one question")

@@ -1,7 +1,8 @@
-"""Tells apart multiple-choice questions that have one clip and one text, by the options that a row shows."""
+"""Tells apart multiple-choice questions that have one text, by the options that a row shows."""
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from ...data.questions import Question
 from ...data.rows import Row
@@ -12,26 +13,31 @@ _LETTERED_COLUMN = re.compile(r"(?:(?:option|choice)_?)?[a-j]")
 
 def rows_for(question: Question, repeats: Sequence[Question], rows: Sequence[Row]) -> list[Row]:
     """A row that shows no options can only be for a question that has no rival."""
-    offers = {_words_of(own) for own in repeats}
-    own = _words_of(question)
+    has_rival = any(_words_of(own) != _words_of(question) for own in repeats)
 
     def fits(row: Row) -> bool:
-        shown = _shown(row, question)
-        # One question's options may be among another's.
-        if found := [offer for offer in offers if _in_order(offer, shown)]:
-            sizes = {offer: sum(map(len, offer)) for offer in found}
-            return [offer for offer in found if sizes[offer] == max(sizes.values())] == [own]
-        return len(offers) == 1 and not all(option in shown for option in own)
+        if found := shown_by(row, repeats):
+            return {_words_of(own) for own in found} == {_words_of(question)}
+        return not has_rival and not all(option in _shown(row, question.text) for option in _words_of(question))
 
     return list(filter(fits, rows))
 
 
-def _shown(row: Row, question: Question) -> str:
+def shown_by(row: Row, questions: Sequence[Question]) -> list[Question]:
+    """Those whose options it has in order. One question's may be among another's, so the longest win."""
+    shown = {text: _shown(row, text) for text in {own.text for own in questions}}
+    found = [own for own in questions if own.options and _in_order(_words_of(own), shown[own.text])]
+    sizes = [sum(map(len, _words_of(own))) for own in found]
+    longest = max(sizes, default=0)
+    return [own for own, size in zip(found, sizes, strict=True) if size == longest]
+
+
+def _shown(row: Row, question: str) -> str:
     """Its columns of options, or else what its prompt has besides the question."""
     columns = [name for name in sorted(row.cells) if name in OPTIONS or _LETTERED_COLUMN.fullmatch(name)]
     cells = [row.cells.get(name) for name in columns or TEXT]
     parts = (part for cell in cells for part in _parts(cell))
-    return _words(" ".join(map(str, parts))).replace(_words(question.text), " ", 0 if columns else -1)
+    return _words(" ".join(map(str, parts))).replace(_words(question), " ", 0 if columns else -1)
 
 
 def _parts(cell: object) -> Sequence[object]:
@@ -51,5 +57,6 @@ def _words_of(question: Question) -> tuple[str, ...]:
     return tuple(map(_words, question.options))
 
 
+@lru_cache(maxsize=2**16)
 def _words(text: str) -> str:
     return " ".join(["", *re.findall(r"[^\W_]+", text.casefold()), ""])

@@ -1,8 +1,10 @@
 """Says in plain words whether a model beats chance, where it is weak, and whether it leans on a letter."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ...base.text import escaped, percent, quoted
+from ...data.choice_prompts import MAKERS, NO_TEMPLATE
 from ...data.questions import ALL
 from ...model.kinds import CONTROLS
 from ...results.gate import ALPHA, is_too_small
@@ -12,13 +14,36 @@ from ..yes_no.diagnosis import WORTH_SAYING
 from .metrics import LETTER_RATES
 from .tables import families, makers_differ, offered, true_shares
 
+BORROWED_PROMPTS: dict[str | None, str] = {"avut": "OmniEvalKit's prompt for avut, which may not be its makers'"}
+
 
 def findings(results: Sequence[Result]) -> Iterator[str]:
+    yield from prompts_used(results)
     if left_out := results[0].provenance.get("without_options"):
         yield f"{left_out:,} rows have no options, and are in no multiple-choice figure."
     for result in results:
         notes = [*(_of_the_run(result) if ALL in result.metrics else ()), *_unparsed(result), *result.notes]
         yield from (f"{result.label}: {escaped(note)}." for note in notes)
+
+
+def prompts_used(results: Sequence[Result]) -> list[str]:
+    """A benchmark's file that lost a column is read as a plain table, and a score means little without its prompt."""
+    labels = defaultdict(list)
+    for result in results:
+        if any(item.options for item in result.items.values()):
+            labels[_prompt_used(result)].append(result.label)
+    return [f"{', '.join(own)}: {escaped(prompt)}." for prompt, own in labels.items()]
+
+
+def _prompt_used(result: Result) -> str:
+    template = result.provenance.get("template", NO_TEMPLATE)
+    if template == MAKERS:
+        return "asked with " + BORROWED_PROMPTS.get(result.format, f"{result.format or result.dataset}'s own prompt")
+    if template != NO_TEMPLATE:
+        return f"asked with the template {quoted(template, 200)}"
+    unknown = "" if result.format else "; the file's columns are not those of a known benchmark"
+    is_asked = result.provenance.get("family") not in ("predictions", *CONTROLS)
+    return ("asked with the plain prompt" if is_asked else "no prompt was sent") + unknown
 
 
 def _of_the_run(result: Result) -> Iterator[str]:
@@ -44,8 +69,8 @@ def _of_the_run(result: Result) -> Iterator[str]:
     if makers_differ(result):
         differ = sum(item.is_right != (item.scores or {})["makers_accuracy"] for item in part.items)
         yield (
-            f"the makers' rule gives {percent(part.makers_accuracy.value)}, since it scores {differ:,} answers "
-            "otherwise; that is the figure to set beside those published with their scorer"
+            f"the makers' rule gives {percent(part.makers_accuracy.value)}, since it scores {differ:,} of the "
+            "answers otherwise; that is the figure to set beside those published with their scorer"
         )
     elif "makers_accuracy" in part.metrics:
         yield "the makers' scoring rule gives the same accuracy"

@@ -15,7 +15,10 @@ from ...stats.estimates import UNDEFINED, Estimate, rounded
 from ...stats.paired import Paired
 
 ROTATED = "rotated"
-_NAMES_OTHERS = re.compile(r"(?i:\b(?:the|of) above\b)|\b[A-J](?:,| and| or| nor| &) [A-J]\b")
+_NAMES_OTHERS = re.compile(
+    r"(?i:\b(?:the|of) above\b|\bof the (?:previous|preceding)\b)|以上[都均皆]|\b[Oo]ption [A-J]\b"
+    r"|\b[A-J]\)?(?:, | and | or | nor | ?[&+] ?)\(?[A-J]\b"
+)
 
 
 def can_rotate(question: Question) -> bool:

@@ -88,8 +88,9 @@ def _by_slice(results: Sequence[Result], family: str, names: Sequence[str]) -> T
         chance = next(own.metrics[name]["chance"] for own in results if name in own.metrics)
         start = [name.removeprefix(f"{family}/"), COUNT.cell(chance.n), PERCENT.cell(chance.value)]
         rows.append([*start, *(_share(result, name, "accuracy") for result in results)])
-    headers = [family.capitalize(), "N", "Chance", *(result.label for result in results)]
-    return Table(f"choice by {family}", f"Accuracy by {family} (%)", headers, rows, is_ranked=True)
+    kind = family.replace("_", " ")
+    headers = [kind.capitalize(), "N", "Chance", *(result.label for result in results)]
+    return Table(f"choice by {family}", f"Accuracy by {kind} (%)", headers, rows, is_ranked=True)
 
 
 def ranked_changes(verdicts: Sequence[Verdict]) -> Table:

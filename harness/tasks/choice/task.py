@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from ...data.choice_prompts import choice_prompt
+from ...data.choice_prompts import choice_prompt, template_used
 from ...data.datasets import DEMO_CHOICE, Dataset
 from ...data.prompting import Prompt, Prompting
 from ...data.questions import Question
@@ -39,8 +39,7 @@ class Choice(Task):
         return choice_prompt(question, prompting)
 
     def wording(self, prompting: Prompting) -> dict[str, object]:
-        template = prompting.template or ("the makers'" if prompting.makers else "plain")
-        return {"template": template, "max_new_tokens": prompting.max_new_tokens}
+        return {"template": template_used(prompting), "max_new_tokens": prompting.max_new_tokens}
 
     def about(self, dataset: Dataset) -> dict[str, Any]:
         others = len(dataset.questions) - len(self.rows(dataset))

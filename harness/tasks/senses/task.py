@@ -7,7 +7,7 @@ from typing import Any
 from ...base.errors import NotApplicable
 from ...base.files import digest
 from ...base.text import escaped
-from ...data.choice_prompts import choice_prompt
+from ...data.choice_prompts import choice_prompt, template_used
 from ...data.datasets import Dataset
 from ...data.prompting import Prompt, Prompting
 from ...data.questions import ALL, CONDITIONS, Question
@@ -21,6 +21,7 @@ from ...results.items import Item
 from ...results.result import Result
 from ...results.task import Case
 from ...results.verdict import Verdict
+from ..choice.findings import prompts_used
 from ..open_answers.qa import AskedBriefly, matches
 from ..yes_no.task import USABLE_PARSE_RATE
 from .diagnosis import diagnose
@@ -60,7 +61,8 @@ class Senses(AskedBriefly):
         return choice_prompt(question, prompting) if question.options else super().prompt(question, prompting)
 
     def wording(self, prompting: Prompting) -> dict[str, object]:
-        return super().wording(prompting) | ({"template": prompting.template} if prompting.template else {})
+        is_set = prompting.template or prompting.makers
+        return super().wording(prompting) | ({"template": template_used(prompting)} if is_set else {})
 
     def slices_of(self, question: Question) -> list[str]:
         return [name for name in question.open_slices if name not in CONDITIONS]
@@ -123,7 +125,8 @@ class Senses(AskedBriefly):
         yield from result.notes
 
     def findings(self, results: Sequence[Result]) -> Iterator[str]:
-        return (f"{own.label}: {escaped(note)}." for own in results for note in self.remarks_on(own))
+        yield from prompts_used(results)
+        yield from (f"{own.label}: {escaped(note)}." for own in results for note in self.remarks_on(own))
 
     def plots(self, verdicts: Sequence[Verdict]) -> Iterable[Plot]:
         from .plots import plots
