@@ -26,7 +26,7 @@ from avconflict.harness.media.check import CheckedClip
 from avconflict.harness.media.clip import Clip, open_clip
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.helpers import Decoding
-from avconflict.harness.media.perturbations import Inputs, Perturbation
+from avconflict.harness.media.perturbations import Cut, Inputs, Perturbation
 from avconflict.harness.model.checkpoints import BaseWeights, find_checkpoint
 from avconflict.harness.model.intake import Capacity, intake_of, qwen_frame_count, qwen_frame_size, refuse_settings
 from avconflict.harness.model.kinds import Model
@@ -93,6 +93,21 @@ def test_skipping_unused_frames_changes_no_pixel(name, codec, settings, skips, t
     assert (len(decoded) < 12) == skips
 
 
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp4", "libx264", {"x264-params": "keyint=15:intra-refresh=1"}),
+        ("a.mpg", "mpeg2video", {"g": "12", "bf": "2"}),
+    ],
+)
+def test_frames_that_a_seek_misses_are_those_of_a_full_decode(name, codec, options, tmp_path):
+    path = write_pan(tmp_path / name, 60, rate=25, codec=codec, **options)
+    with av.open(path) as file:
+        every = np.array([frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)])
+    clip = Clip(path)
+    assert np.array_equal([clip.frames([index])[0] for index in range(60)], every)
+
+
 @pytest.mark.parametrize("name", ["a.mp4", "a.avi"])
 def test_stretches_decoded_side_by_side_give_the_same_frames(name, tmp_path):
     path, picks = write_pan(tmp_path / name, 100, rate=1, g="12"), [99, 0, 50, 51, 0, 20, 75]
@@ -152,10 +167,31 @@ def test_frame_counts():
 
 
 def test_a_clip_cut_short_is_its_start(large):
-    whole, cut = Clip(large), Clip(large, max_seconds=1.2)
+    whole, cut = Clip(large), Clip(large, cut=Cut(1.2, 1.2))
     assert (cut.info.video.frames, cut.info.video.fps) == (3, 2)
     assert np.array_equal(cut.frames([2]), whole.frames([2])) and np.array_equal(cut.sound(), whole.sound()[:19_200])
     assert cut.picture_key != whole.picture_key and cut.sound_key != whole.sound_key
+    with pytest.raises(InputError, match="opens the file itself"):
+        _ = cut.path
+
+
+@pytest.mark.parametrize("mute", [False, True])
+def test_a_cut_of_the_sound_leaves_the_picture_and_shares_no_sound(mute, large):
+    limits = [{}, {"max_sound_seconds": 1}, {"max_sound_seconds": 2}, {"max_sound_seconds": 4, "max_seconds": 3}]
+    given = [open_clip(ClipFiles.of(large), Inputs(mute=mute, **own)) for own in limits]
+    assert [(clip.info.video.seconds, len(clip.sound()) / 16_000) for clip in given] == [(4, 4), (4, 1), (4, 2), (3, 3)]
+    assert len({clip.sound_key for clip in given}) == 4 and len({clip.picture_key for clip in given}) == 2
+
+
+def test_sound_cut_at_300_s_is_what_qwens_stock_processor_keeps(models, tmp_path):
+    clip = open_clip(ClipFiles.of(write_pan(tmp_path / "a.mov", 2, sound_seconds=302)), Inputs(max_sound_seconds=300))
+    family, checkpoint = models("qwen2.5")
+    stock = transformers.AutoProcessor.from_pretrained(checkpoint.base.folder())
+    expected = stock(text="<|AUDIO|>", audio=[Clip(clip.files).sound() / np.float32(32768)], return_tensors="pt")
+    ours = family.senses(clip, Inputs(), None)["clip"].read()
+    assert ours["feature_attention_mask"].sum() == expected["feature_attention_mask"].sum() == 30_000
+    # The last window reaches past the end, which we pad with silence and they mirror.
+    assert torch.equal(ours["input_features"][..., :29_999], expected["input_features"][..., :-1])
 
 
 def test_settings_enter_keys_only_when_set_and_are_never_ignored():
@@ -183,8 +219,12 @@ def test_what_will_not_fit_is_known_from_the_config(tmp_path):
     assert "120,984 tokens" in causes("qwen2_5_omni", gibibytes=24)  # 384 pairs of 12 by 23, and 25 a second
     assert not causes("qwen2_5_omni", gibibytes=24, max_frames=64)
     assert "at most 30 s; set --av-max-seconds=30" in causes("gemma4_unified") and not causes("gemma4", max_seconds=30)
+    assert not causes("gemma4", max_sound_seconds=30)
     assert "lower --av-max-frames" in causes("video_llava", fps=1) and not causes("video_llava")
     assert "8 windows" in intake_of("videollama2_qwen2").remark(TEN_MINUTES)
+    quantized = {"thinker_config": {"text_config": text}, "quantization_config": {"bits": 4}}
+    (tmp_path / "config.json").write_text(json.dumps(quantized))
+    assert not causes("qwen2_5_omni", gibibytes=24) and causes("qwen2_5_omni", gibibytes=16)
 
 
 def test_all_that_will_not_fit_is_named_before_a_model_loads_and_a_cut_is_noted(models, tmp_path, monkeypatch):
@@ -198,7 +238,9 @@ def test_all_that_will_not_fit_is_named_before_a_model_loads_and_a_cut_is_noted(
         patch.delattr(runner, "load_family")
         output = suite_here(tmp_path, *options).output
     assert "a.mov, on g: 31.0 s" in output and "b.mov, on g: 32.0 s" in output and "c.mov" not in output
-    results = json.dumps(suite_here(tmp_path, *options, "--av-max-seconds=3", "--av-max-new-tokens=1").results)
+    cuts = "--av-max-seconds=3", "--av-max-sound-seconds=1"
+    results = json.dumps(suite_here(tmp_path, *options, *cuts, "--av-max-new-tokens=1").results)
+    assert "in 3 of 3 clips only the first 1 s of sound" in results and '"max_sound_seconds": 1' in results
     assert "in 2 of 3 clips only the first 3 s are given" in results and '"max_seconds": 3' in results
 
 

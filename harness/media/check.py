@@ -15,6 +15,7 @@ from ..compute.pool import Pool
 from ..compute.replicas import ReplicaDied, time_limit
 from ..compute.store import Store
 from .clip_files import ClipFiles
+from .perturbations import Cut
 
 CLIPS_PER_TASK = 32
 # Raise it when the check finds something new.
@@ -39,12 +40,10 @@ class CheckedClip:
     def seconds(self) -> float:
         return max(self.picture_seconds, self.sound_seconds)
 
-    def first(self, seconds: float | None) -> "CheckedClip":
+    def first(self, cut: Cut) -> "CheckedClip":
         """Its lengths if it ended then."""
-        if not seconds:
-            return self
-        seen, heard = min(self.picture_seconds, seconds), min(self.sound_seconds, seconds)
-        frames = math.ceil(self.frames * seen / self.picture_seconds) if self.frames else 0
+        seen, heard = min(self.picture_seconds, cut.picture), min(self.sound_seconds, cut.sound)
+        frames = math.ceil(self.frames * (seen / self.picture_seconds)) if self.frames else 0
         return replace(self, frames=frames, picture_seconds=seen, sound_seconds=heard)
 
     def key(self, content: str) -> str:

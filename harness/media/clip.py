@@ -16,10 +16,10 @@ from PIL import Image
 from ..base.errors import InputError
 from ..compute.replicas import scratch_folder, time_limit
 from .clip_files import ClipFiles
-from .decode import Numbered, Shrink, each_frame, each_frame_by_decord, gathered, read_sound, stretches
+from .decode import MissingFrame, Numbered, Shrink, each_frame, each_frame_by_decord, gathered, read_sound, stretches
 from .helpers import Decoding, in_this_process
 from .inspection import AudioTrack, MediaError, VideoTrack, probe_clip
-from .perturbations import Inputs, Perturbation
+from .perturbations import UNCUT, Cut, Inputs, Perturbation
 from .sound import SAMPLE_RATE
 
 __all__ = ["BLANK_KEY", "MUTE_KEY", "SAMPLE_RATE", "ChangedFiles", "Clip", "Size", "even_picks", "open_clip"]
@@ -41,7 +41,7 @@ def even_picks(frames: int, count: int) -> list[int]:
 class Clip:
     """`mute` replaces the sound with silence, and `blank` the picture with black. A withheld sense stays absent.
 
-    With `max_seconds`, its frames and sound are those of its first so many seconds.
+    With a `cut`, its frames and sound are those of its first so many seconds.
     """
 
     sample_rate = SAMPLE_RATE
@@ -54,7 +54,7 @@ class Clip:
         mute: bool = False,
         blank: bool = False,
         reader: str = "pyav",
-        max_seconds: float | None = None,
+        cut: Cut = UNCUT,
         decoding: Decoding = in_this_process,
     ) -> None:
         if reader not in READERS:
@@ -64,9 +64,9 @@ class Clip:
         self.blank = blank
         self.reader = reader
         self._decoding = decoding
-        self._max_seconds = max_seconds
+        self._cut = cut
         self._uncut = decoding(probe_clip, self.files)
-        self.info = self._uncut.first(max_seconds) if max_seconds else self._uncut
+        self.info = self._uncut.first(cut)
 
     @property
     def has_picture(self) -> bool:
@@ -85,6 +85,8 @@ class Clip:
         from .for_programs import video_file
 
         original = self._picture_file
+        if self._cut != UNCUT:
+            raise InputError(f"{original}: a model that opens the file itself cannot be given only the clip's start")
         if self.files.whole and not self.is_changed and not self.info.mends:
             return original
         copy = video_file(self, self._folder)
@@ -112,7 +114,14 @@ class Clip:
         if self.blank:
             black = np.zeros((video.height, video.width, 3), np.uint8)
             return np.zeros((len(indices), *(shrink(black) if shrink else black).shape), np.uint8)
-        read = partial(self._decoding, _read_shrunk, self._picture_file, self.reader, self._uncut.video, shrink)
+        uncut = self._uncut.video or video
+        try:
+            return self._decoded(uncut, indices, shrink)
+        except MissingFrame:  # Seeking fails in some intact files. Real damage will show again.
+            return self._decoded(uncut.without_seeks(), indices, shrink)
+
+    def _decoded(self, video: VideoTrack, indices: Sequence[int], shrink: Shrink | None) -> NDArray[np.uint8]:
+        read = partial(self._decoding, _read_shrunk, self._picture_file, self.reader, video, shrink)
         if len(parts := stretches(video, indices)) <= 1:
             return read(indices)
         with ThreadPoolExecutor(self._decoding.threads) as threads:
@@ -129,7 +138,8 @@ class Clip:
 
     def _track_sound(self) -> NDArray[np.int16]:
         sound = self._decoding(read_sound, self._sound_file, self._audio)
-        return sound[: round(self._max_seconds * SAMPLE_RATE)].copy() if self._max_seconds else sound
+        most = self._cut.sound * SAMPLE_RATE
+        return sound[: round(most)].copy() if len(sound) > most else sound
 
     @property
     def picture_key(self) -> str:
@@ -147,7 +157,7 @@ class Clip:
     @cached_property
     def _samples(self) -> int:
         if self.has_sound and self.info.audio is None:
-            return round(self._video.seconds * SAMPLE_RATE)
+            return round(min(self._video.seconds, self._cut.sound) * SAMPLE_RATE)
         # Only decoding gives the exact length, on which a model's number of audio tokens depends.
         return len(self._track_sound())
 
@@ -251,11 +261,6 @@ def _stretched(size: Size, frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
 def open_clip(files: ClipFiles, inputs: Inputs, decoding: Decoding = in_this_process) -> Clip:
     with time_limit(ClipFiles.of(files).patience):
         clip = Clip(
-            files,
-            mute=inputs.mute,
-            blank=inputs.blank,
-            reader=inputs.reader,
-            max_seconds=inputs.max_seconds,
-            decoding=decoding,
+            files, mute=inputs.mute, blank=inputs.blank, reader=inputs.reader, cut=Cut.of(inputs), decoding=decoding
         )
     return PerturbedClip(clip, inputs.perturb) if inputs.perturb else clip

@@ -45,7 +45,8 @@ def write_copy(
             if video and blank:
                 made.append(black(output, video.frames, video.fps, video.width, video.height))
             elif video and (frames or video.hdr):
-                frames = frames or (pixels for _, pixels in each_frame(original, video, range(video.frames)))
+                decoded = each_frame(original, video.without_seeks(), range(video.frames))
+                frames = frames or (pixels for _, pixels in decoded)
                 made.append(_encoded_frames(output, frames, video, start))
                 picture = None
             kept = (picture, source.streams[audio.index] if audio and sound is None else None)

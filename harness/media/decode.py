@@ -12,6 +12,7 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
+from av.video.frame import PictureType
 from av.video.reformatter import Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
@@ -29,6 +30,10 @@ STRETCH_SECONDS = 30
 Shrink = Callable[[NDArray[np.uint8]], NDArray[np.uint8]]
 """From one frame to what is kept of it. It may be sent to another process."""
 Numbered = Iterator[tuple[int, NDArray[np.uint8]]]
+
+
+class MissingFrame(MediaError):
+    """It may yet be found without seeking."""
 
 
 def read_frames(path: Path, track: VideoTrack, indices: Sequence[int]) -> NDArray[np.uint8]:
@@ -58,7 +63,7 @@ def each_frame(path: Path, track: VideoTrack, indices: Iterable[int]) -> Numbere
             yield index, _upright_rgb(frame, track, reformatter)
             missing.discard(index)
     if missing:
-        raise MediaError(f"{path}: damaged (frame {min(missing)} is missing)")
+        raise MissingFrame(f"{path}: damaged (frame {min(missing)} is missing)")
 
 
 def stretches(track: VideoTrack, indices: Iterable[int]) -> list[list[int]]:
@@ -89,9 +94,12 @@ def _find_by_timestamp(
         packets = _packets_between(container.demux(stream), keyframe.pts, set(wanted))
         if _marks_unused_frames(stream):
             packets = _skipping_unused(stream, packets, set(wanted))
+        # Under intra refresh a keyframe is no whole picture, and what is built on it after a seek may be wrong.
+        is_whole = number == 0
         # Draining the decoder also checks the later frames that a picked B-frame was built from.
         for frame in intact(path, _decode(stream, chain(packets, [None]))):
-            if frame.pts in wanted:
+            is_whole |= frame.pts == keyframe.pts and frame.pict_type == PictureType.I
+            if is_whole and frame.pts in wanted:
                 yield wanted[frame.pts], frame
 
 

@@ -14,6 +14,7 @@ from av.container import InputContainer
 from .clip_files import ClipFiles
 from .container import MAX_PACKETS, MAX_PIXELS, MAX_SECONDS, MediaError, audio_streams, open_media, video_stream
 from .losses import SLACK_SECONDS, LossScan
+from .perturbations import UNCUT, Cut
 from .sound import Mend
 from .tracks import AudioScan, AudioTrack, VideoScan, VideoTrack
 
@@ -33,15 +34,16 @@ class MediaInfo:
     def mends(self) -> list[Mend]:
         return _mends(self.video, self.audio)
 
-    def first(self, seconds: float) -> "MediaInfo":
+    def first(self, cut: Cut) -> "MediaInfo":
         """As if each track ended then."""
-        video, audio, mark = self.video, self.audio, f"-{seconds} s"
-        if video and video.seconds > seconds:
-            times = video.times[: bisect_left(video.times, seconds)]
+        video, audio = self.video, self.audio
+        if video and video.seconds > cut.picture:
+            times, mark = video.times[: bisect_left(video.times, cut.picture)], f"-{cut.picture} s"
             end = video.times[len(times)] if len(times) < video.frames else video.seconds
             video = replace(video, frames=len(times), times=times, seconds=end, fingerprint=video.fingerprint + mark)
-        if audio:  # It may decode to a little more than it states.
-            audio = replace(audio, seconds=min(audio.seconds, seconds), fingerprint=audio.fingerprint + mark)
+        if audio and cut != UNCUT:  # It may decode to a little more than it states.
+            seconds = min(audio.seconds, cut.sound)
+            audio = replace(audio, seconds=seconds, fingerprint=f"{audio.fingerprint}-{cut.sound} s")
         return replace(self, video=video, audio=audio)
 
 

@@ -1,8 +1,9 @@
 """Changes to a clip that keep its questions, and the settings by which a clip reaches a model."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +16,25 @@ if TYPE_CHECKING:
     from .check import CheckedClip
     from .clip import Clip
 
-BUDGET = ("fps", "max_frames", "max_pixels", "max_seconds")
+BUDGET = ("fps", "max_frames", "max_pixels", "max_seconds", "max_sound_seconds")
 
 Inspect = Callable[[Collection[ClipFiles]], Mapping[ClipFiles, "CheckedClip | str"]]
 """What each clip holds, or why it cannot be read."""
+
+
+class Cut(NamedTuple):
+    """The most seconds of each sense that are given, from its start."""
+
+    picture: float = math.inf
+    sound: float = math.inf
+
+    @staticmethod
+    def of(settings: "Inputs | Options") -> "Cut":
+        both = settings.max_seconds or math.inf
+        return Cut(both, min(both, settings.max_sound_seconds or both))
+
+
+UNCUT = Cut()
 
 
 class Perturbation(Named):
@@ -69,6 +85,7 @@ class Inputs:
     max_frames: int | None = None
     max_pixels: int | None = None
     max_seconds: float | None = None
+    max_sound_seconds: float | None = None
 
     @property
     def budget(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import hashlib
 import struct
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -52,6 +52,10 @@ class VideoTrack:
     @property
     def fps(self) -> float:
         return self.frames / self.seconds
+
+    def without_seeks(self) -> "VideoTrack":
+        """To be decoded from its start."""
+        return replace(self, keyframes=self.keyframes[:1])
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 from ..base.errors import InputError
 from ..base.files import read_json_object
 from ..media.check import CheckedClip
-from ..media.perturbations import BUDGET, Inputs
+from ..media.perturbations import BUDGET, Cut, Inputs
 from .checkpoints import BaseWeights
 
 # The defaults of the makers' qwen-omni-utils. A token is a square of the picture, in a pair of frames.
@@ -20,6 +20,8 @@ OVERRUN_SECONDS = 0.25
 LLAVA_FRAMES = 8
 # Any machine that runs a model has this much, so a smaller need is not worth asking a replica about.
 SURELY_FITS = 2**31
+
+CUTS = ("max_seconds", "max_sound_seconds")
 
 Config = Mapping[str, Any]
 
@@ -88,7 +90,7 @@ def _llava_need(config: Config, clip: CheckedClip, inputs: Inputs) -> Need:
 
 @dataclass(frozen=True)
 class Intake:
-    honours: tuple[str, ...] = ("max_seconds",)
+    honours: tuple[str, ...] = CUTS
     need: Callable[[Config, CheckedClip, Inputs], Need] | None = None
     """None if no clip makes it need much."""
     positions: int = 32_768
@@ -104,14 +106,15 @@ def _videollama2_remark(clip: CheckedClip) -> str | None:
 
 
 def _qwen25_remark(clip: CheckedClip) -> str | None:
-    return "it hears all the sound, which its makers' processor cuts at 300 s" if _outlasts(clip, 300) else None
+    remark = "it hears more sound than its makers' processor keeps; --av-max-sound-seconds=300 gives their setting"
+    return remark if _outlasts(clip, 300) else None
 
 
 def _outlasts(clip: CheckedClip, seconds: float) -> bool:
     return clip.sound_seconds > seconds + OVERRUN_SECONDS
 
 
-_BY_COUNT, _BY_RATE = ("max_frames", "max_seconds"), ("fps", "max_frames", "max_seconds")
+_BY_COUNT, _BY_RATE = ("max_frames", *CUTS), ("fps", "max_frames", *CUTS)
 INTAKES = {
     "qwen2_5_omni": Intake(BUDGET, _qwen_need, remark=_qwen25_remark),
     "qwen3_omni_moe": Intake(BUDGET, _qwen_need),
@@ -143,13 +146,14 @@ class Capacity:
         self._text = self._config.get("text_config") or {}
         self._intake, self._hears, self._memory = intake_of(base.family), base.hears, memory
         self._value_bytes = 4 if dtype == "float32" else 2
+        self._is_quantized = "quantization_config" in whole
 
     def misfits(self, clip: CheckedClip, inputs: Inputs) -> Iterator[str]:
         """Why it will not fit, and what to change."""
-        intake, clip = self._intake, clip.first(inputs.max_seconds)
+        intake, clip = self._intake, clip.first(Cut.of(inputs))
         if self._hears and _outlasts(clip, intake.sound_limit):
-            limit = f"{intake.sound_limit:g}"
-            yield f"{clip.sound_seconds:.1f} s of sound, but it hears at most {limit} s; set --av-max-seconds={limit}"
+            advice = f"set --av-max-seconds={intake.sound_limit:g}, or --av-max-sound-seconds to keep all the picture"
+            yield f"{clip.sound_seconds:.1f} s of sound, but it hears at most {intake.sound_limit:g} s; {advice}"
         need = intake.need(self._config, clip, inputs) if intake.need else Need()
         if need.positions >= (has := self._text.get("max_position_embeddings", intake.positions)):
             advice = f"lower {_flags(intake.fewer_positions)}"
@@ -157,18 +161,19 @@ class Capacity:
                 advice = f"set --av-max-seconds={int(0.95 * has / self._config.get('position_id_per_seconds', 25))}"
             yield f"it takes at least {need.positions:,} positions, but the model has {has:,}; {advice}"
         elif (needed := self._bytes(need.tokens)) > SURELY_FITS + self._bytes(0) and needed > self._memory():
+            sizes = [setting for setting in intake.honours if setting not in CUTS]
             yield (
                 f"its {need.tokens:,} tokens need at least {needed / 2**30:.1f} GiB with the model, but a replica has "
-                f"{self._memory() / 2**30:.1f}; lower {_flags(' or '.join(intake.honours[1:3]))}"
+                f"{self._memory() / 2**30:.1f}; lower {_flags(' or '.join(sizes))}"
             )
 
     def _bytes(self, tokens: int) -> int:
-        """A floor: the decoder's main weights, the keys and values, and one layer's activations."""
+        """A floor: the decoder's main weights unless quantized, the keys and values, and one layer's activations."""
         size = {name: value for name, value in self._text.items() if isinstance(value, int)}.get
         layers, width, experts = size("num_hidden_layers", 0), size("hidden_size", 0), size("num_experts", 0)
         inner = size("moe_intermediate_size" if experts else "intermediate_size", 0)
         cached = 2 * size("num_key_value_heads", 0) * size("head_dim", width // size("num_attention_heads", 1))
-        weights = layers * width * (3 * inner * max(experts, 1) + 2 * width)
+        weights = 0 if self._is_quantized else layers * width * (3 * inner * max(experts, 1) + 2 * width)
         return (weights + tokens * (layers * cached + 3 * inner + 3 * width)) * self._value_bytes
 
 

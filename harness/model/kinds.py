@@ -19,7 +19,7 @@ from ..data.datasets import Dataset
 from ..data.prompting import Prompting
 from ..data.reading import NO, YES
 from ..media.clip_files import ClipFiles
-from ..media.perturbations import Inputs, Perturbation
+from ..media.perturbations import Cut, Inputs, Perturbation
 from .checkpoints import Checkpoint, find_checkpoint
 from .decoders import PLAIN, Decoder
 from .door import run_in_models
@@ -175,7 +175,6 @@ class LocalModel(Model):
 
     def provenance(self, runner: "Runner", setup: Setup) -> dict[str, Any]:
         checkpoint = self.checkpoint
-        refuse_settings(self.name, checkpoint.base.family, setup.inputs)
         self._hashed.update(files := checkpoint.files)
         runner.digests = runner.store.file_digests(files) | runner.digests
         if checkpoint.intervention:
@@ -221,7 +220,7 @@ class LocalModel(Model):
         seen = sum(any(clip_mark(runner.digests[path]) in trained_on for path in clip.paths) for clip in clips)
         notes = [f"it was trained on {seen:,} of these {len(clips):,} clips, which flatters its scores"] * bool(seen)
         if self.hears and not (record and record.fusion.timed):
-            given = (runner.clips[clip].first(runner.options.max_seconds) for clip in clips)
+            given = (runner.clips[clip].first(Cut.of(runner.options)) for clip in clips)
             remarks = Counter(filter(None, map(intake_of(checkpoint.base.family).remark, given)))
             notes += [f"in {remarks[remark]:,} of {len(clips):,} clips {remark}" for remark in sorted(remarks)]
         return notes

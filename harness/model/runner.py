@@ -22,7 +22,7 @@ from ..data.datasets import Dataset
 from ..data.prompting import OPEN_TOKENS, Prompt
 from ..media.check import CheckedClip, check_media, inspect_media
 from ..media.clip_files import MAX_BYTES, ClipFiles
-from ..media.perturbations import Inputs
+from ..media.perturbations import Cut, Inputs
 from .jobs import Answer, ClipRequests, Job, Reply, Request, Work
 from .kinds import Model, Setup
 
@@ -139,13 +139,17 @@ class Runner:
         return self.clips[clip].picture or clip.content(self.digests)
 
     def seconds_of(self, clip: ClipRequests) -> float:
-        return self.clips[clip.files].first(clip.inputs.max_seconds).seconds
+        return self.clips[clip.files].first(Cut.of(clip.inputs)).seconds
 
     def notes(self, model: Model, clips: Collection[ClipFiles]) -> list[str]:
         counts = Counter(note for clip in clips for note in self.clips[clip].notes)
         counts.update(TEXT_ALONE for clip in clips if clip.sound and not clip.picture and not model.hears)
-        if limit := self.options.max_seconds:
-            counts.update(f"only the first {limit:g} s are given" for c in clips if self.clips[c].seconds > limit)
+        cut = Cut.of(self.options)
+        for checked in (self.clips[clip] for clip in clips):
+            if checked.seconds > cut.picture:
+                counts[f"only the first {cut.picture:g} s are given"] += 1
+            if model.hears and min(checked.sound_seconds, cut.picture) > cut.sound:
+                counts[f"only the first {cut.sound:g} s of sound are given"] += 1
         oddities = [f"in {counts[note]:,} of {len(clips):,} clips {note}" for note in sorted(counts)]
         return model.notes(self, clips) + oddities
 

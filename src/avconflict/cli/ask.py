@@ -15,7 +15,8 @@ TOP = 5
 
 
 @with_options(
-    *("system_prompt", "frames", "fps", "max_frames", "max_pixels", "max_seconds", "reader", "mute", "blank"),
+    *("system_prompt", "frames", "reader", "mute", "blank"),
+    *("fps", "max_frames", "max_pixels", "max_seconds", "max_sound_seconds"),
     *("cache", "devices", "cluster", "dtype", "revision", "timeout", "concurrency"),
     decoder="greedy (default), avcd, vcd, vcd-star or mad",
     perturb="Change the clip, as with mute or blank",
