@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from ..base.errors import InputError
 from ..compute.replicas import scratch_folder
-from ..media.clip import SAMPLE_RATE, even_picks
+from ..media.clip import SAMPLE_RATE, Clip, even_picks
 from ..media.container import MediaError, open_media, video_stream
-from ..media.decode import read_frames, read_sound
+from ..media.decode import read_sound
 from ..media.inspection import SLACK_SECONDS, VideoTrack, probe
 from ..media.sound import first_audible
 from .contents import Contents, decode_whole
@@ -113,7 +113,7 @@ def _survives_copying(path: Path, track: VideoTrack, first_pts: int, suffix: str
             # Containers frame the same packets differently, so unequal fingerprints settle nothing.
             picks = even_picks(track.frames, COMPARED_FRAMES)
             return copy.fingerprint == track.fingerprint or np.array_equal(
-                read_frames(trial, copy, picks), read_frames(path, track, picks)
+                Clip(trial).frames(picks), Clip(path).frames(picks)
             )
         except MediaError:
             return False

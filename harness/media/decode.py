@@ -36,10 +36,6 @@ class MissingFrame(MediaError):
     """It may yet be found without seeking."""
 
 
-def read_frames(path: Path, track: VideoTrack, indices: Sequence[int]) -> NDArray[np.uint8]:
-    return gathered(each_frame(path, track, indices), indices, track, None)
-
-
 def gathered(frames: Numbered, indices: Sequence[int], track: VideoTrack, shrink: Shrink | None) -> NDArray[np.uint8]:
     """In the order of `indices`. Each is shrunk as it comes, so that only one is held at full size."""
     pictures = np.empty((0, track.height, track.width, 3), np.uint8)
