@@ -51,9 +51,15 @@ def test_a_perturbation_changes_one_sense_and_only_its_key():
 
 
 def pairs(perturb, data="demo", **options):
-    model = Planted()
-    avconflict.evaluate(model, data, perturb=perturb, **options)
-    return {(files.picture and files.picture.stem, files.sound and files.sound.stem) for files, _ in model.asked}
+    given = []
+
+    class Noting(Planted):
+        def answer(self, clip, prompts):
+            given.append(clip.files)
+            return super().answer(clip, prompts)
+
+    avconflict.evaluate(Noting(), data, perturb=perturb, **options)
+    return {(files.picture and files.picture.stem, files.sound and files.sound.stem) for files in given}
 
 
 def test_a_swap_brings_a_sound_of_neither_class_whatever_else_is_asked():
