@@ -181,6 +181,7 @@ def test_a_model_that_ignores_the_sound_seldom_passes(clips):
         skill = random.uniform(0.4, 1, clips)
         return lambda q: q.label if random.random() < skill[int(q.video)] else {"Yes": "No", "No": "Yes"}[q.label]
 
+    assert clips < 100 or "a swap changes" in diagnose(made_up(rows, guesses(), guesses()), "sound").text
     assert np.mean([diagnose(made_up(rows, guesses(), guesses()), "sound").uses_it for _ in range(300)]) <= 0.05
 
 

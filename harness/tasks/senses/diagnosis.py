@@ -88,9 +88,10 @@ def diagnose(result: Result, sense: Sense) -> Diagnosis:
         if is_proven
         else f"it is handed the {sense} (it reports no tokens or logits that show more)"
     )
-    return Diagnosis(
-        "ignores it", f"does not {verb}: {arrives} and the questions need it, but it ignores it; {figures}"
-    )
+    changed = 1 - METRICS[f"unchanged_swap_{sense}"].values(part).mean()
+    fault = f"it gains nothing from it, though a swap changes {changed:.0%} of its answers"
+    fault = fault if changed >= UNSETTLED_FROM else "it ignores it"
+    return Diagnosis("ignores it", f"does not {verb}: {arrives} and the questions need it, but {fault}; {figures}")
 
 
 def _ranked_by(part: Slice, sense: Sense) -> tuple[float, float] | None:
