@@ -189,6 +189,8 @@ def refuse_incomparable(old: Result, new: Result) -> None:
         raise InputError("incomparable: the new run's questions are not those that its metrics were counted on")
     # Other files that change no answer, as after a remux, are no reason to stop.
     other_files = [(before, after) for before, after in pairs if before.clip and after.clip not in (None, before.clip)]
+    if old.perturb != new.perturb:  # Then other files are the point.
+        return
     if any((before.answer, before.under) != (after.answer, after.under) for before, after in other_files):
         videos, every = sorted({item.video for _, item in other_files}), {item.video for item in new.items.values()}
         raise InputError(
