@@ -4,6 +4,8 @@ Under xdist only workers collect and only the controller has the terminal. So wo
 a folder, and the controller fills it before any test starts, and then takes their calls.
 """
 
+import atexit
+import gc
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 from pydantic import BaseModel
 
+from ..base.allocation import rare_collections
 from ..base.errors import InputError
 from ..base.options import DECLARED, Options, read_options
 from ..base.text import escaped_lines
@@ -39,6 +42,7 @@ class Session:
         self._meeting = meeting and (Path(meeting[0]), meeting[1])
         self._driver: Driver | None = None
         self._read = cache(self.call)
+        atexit.register(gc.freeze)  # Or Python walks every result several times more before it exits.
 
     @cached_property
     def configuration(self) -> Configuration:
@@ -57,6 +61,7 @@ class Session:
                     raise InputError(f"av_{name}: {error}") from None
         return read_options(given, "--av-", folders)
 
+    @rare_collections()
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         """Bad input is kept for later: raised here, it would be reported once per file and worker."""
         try:
@@ -77,6 +82,7 @@ class Session:
             self._meeting[0].mkdir(mode=0o700, exist_ok=True)
             write_text(self._meeting[0] / "plan.json", plan.model_dump_json())
 
+    @rare_collections()
     def fill(self, *, will_run: bool = True) -> None:
         from ..report.outputs import Outputs
         from .driver import Driver

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -41,7 +42,7 @@ class Observed:
 
     def z(self, hits: Floats, total: Floats) -> Floats:
         # A rate of 0 or 1 moves half an answer inward, as is usual, to keep d' finite.
-        return _probit(np.clip(hits, 0.5, total - 0.5) / total) if total > 0.5 else np.array(np.nan)
+        return np.array(NormalDist().inv_cdf(float(np.clip(hits, 0.5, total - 0.5) / total)) if total > 0.5 else np.nan)
 
 
 class Resampled(Observed):
@@ -57,10 +58,13 @@ class Resampled(Observed):
         return (hits + extra_hits) / (total + extra_hits + extra_misses)
 
     def z(self, hits: Floats, total: Floats) -> Floats:
-        return _probit(self(hits, total).clip(1e-12, 1 - 1e-12))
+        return _probits(self(hits, total).clip(1e-12, 1 - 1e-12).tobytes())
 
 
-_probit = np.vectorize(NormalDist().inv_cdf, otypes=[float])
+@lru_cache(maxsize=2)
+def _probits(shares: bytes) -> Floats:
+    """d' and the criterion ask for the same two in turn."""
+    return np.array(list(map(NormalDist().inv_cdf, np.frombuffer(shares).tolist())))
 
 
 def clip_numbers(clips: Sequence[str]) -> NDArray[np.intp]:

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> object:
     # A submodule that is not yet imported is looked for here first.
     if name in ("__all__", "evaluate", "compare", "load") or name[:1].isupper():
-        return getattr(import_module(".harness.api", __name__), name)
+        with import_module(".harness.base.allocation", __name__).rare_collections():
+            return getattr(import_module(".harness.api", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
