@@ -57,11 +57,13 @@ CHOICES[None] += [
     *("A is the least likely.", "B is a distractor.", "Option A is ruled out.", "A would be wrong.", "C is likely off"),
     *("A and C are wrong.", "A, C are not heard", "It could be A, but also B.", "Rain, so A", "Rain, then a cat."),
     *("I thought the answer is A, but it is C.", "Let's check each option:\nA. A cat - there is none", "Rain-soaked"),
+    *("A (small) bird sings.", "It is rain, wind and thunder"),
 ]
 CHOICES["B"] += [
     *("Option B (a dog barks) is correct.", "Option A (a cat) is a distractor, so B.", "I checked the options:\nB."),
     *("B is the most likely answer.", "Option B best describes it.", "Between B and C, I'd pick B.", "B. Not A."),
     *("A and C are wrong, so B.", "A is tempting, but it is B.", "La respuesta es B.", "So, B it is."),
+    "B. a dog barks, loud and clear",
     "Let's check each option:\nA. A cat: none\nB. A dog barks: yes\nThe answer is B.",
 ]
 

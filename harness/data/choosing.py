@@ -55,6 +55,10 @@ _AFFIRMS = (
 )
 _ENDS = re.compile(rf"(?i) ?(?:[.,;:!)\]\n(]|$|[{_UNSPACED}])|'| -|-(?!\w)| (?:because|since|as)\b|{_AFFIRMS}")
 _TALKED_ABOUT = re.compile(rf"[.?!']{{0,3}}[)'](?!{_AFFIRMS}) (?:is|was|would|could|can|might|may|does|seems)\b")
+_IN_A_PHRASE = re.compile(
+    rf"(?<=A) \([a-z]+\) (?!is\b|because\b)[a-z{_QUOTES}]|(?<={_QUOTE})(?<![A-J][.)] .)(?:, \w+){{1,4}},? and \w"
+)
+"""As the A of "A (small) cat", and the first colour of "red, white and green"."""
 _JOINS = re.compile(rf"(?i)(?!\.?\n\n)[\s.,;/&()\[\]'或和]*+(?:(?:and|or)\b(?: maybe| possibly)? ?{_NOUN}?)?{_OPEN}")
 _PLURAL = re.compile(r"\b(?:and|or|are)\b")
 _GOES_ON = re.compile(r" ?[/&]| (?:and|or|[B-J])\b")
@@ -132,7 +136,7 @@ def _mentions(text: str, keys: Sequence[tuple[str, ...]]) -> Iterator[_Mention]:
     for own, following in zip(found, [*found[1:], None], strict=False):
         before, (letter, *_) = text[max(0, own.start() - _REACH) : own.start()], _letters(own)
         if _DENIED_BEFORE.search(before) or any(
-            after.match(text, own.end()) for after in (_DENIED_AFTER, _TALKED_ABOUT)
+            after.match(text, own.end()) for after in (_DENIED_AFTER, _TALKED_ABOUT, _IN_A_PHRASE)
         ):
             continue
         together = _letters(own)
