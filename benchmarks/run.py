@@ -21,7 +21,7 @@ JOBS = {
     "videollama2": (model_jobs.videollama2, 2, 20),
     "captions": (model_jobs.captions, 6, 60),
     "qa": (model_jobs.qa, 2, 20),
-    "senses": (model_jobs.senses, 6, 48),
+    "senses": (model_jobs.senses, 48, 48),
     "decoding": (model_jobs.decoding, 1, 5),
     "mechanism": (model_jobs.mechanism, 2, 16),
     "ask": (model_jobs.ask, 1, 20),
