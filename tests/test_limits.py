@@ -90,7 +90,7 @@ def write_black_clip(path, width, height, frames, rate):
 
 def test_clips_that_are_too_long_too_sharp_or_no_files_are_listed(tiny_mini, tmp_path):
     (videos := tmp_path / "videos").mkdir()
-    write_black_clip(videos / "long.mov", 16, 16, 37, Fraction(1, 100))
+    write_black_clip(videos / "long.mov", 16, 16, 73, Fraction(1, 100))
     write_black_clip(videos / "sharp.mov", 8192, 4322, 1, 1)
     sparse(videos / "large.mp4", 2**40)
     os.mkfifo(videos / "pipe.mp4")
@@ -98,5 +98,5 @@ def test_clips_that_are_too_long_too_sharp_or_no_files_are_listed(tiny_mini, tmp
     write_json(tmp_path / "q.json", [{"video_id": v.name, "text": "Dog?", "label": "No"} for v in videos.iterdir()])
     finished = suite(tmp_path, f"--av-model={tiny_mini}", "--av-data=q.json", **capped(tmp_path, DATA=SMALL, CPU=30))
     assert_refused(finished, 4, "5 of 5 clips cannot be used")
-    causes = ["limit of 3,600 s", "8192x4322 is past the limit", "limit of 4 GiB", "pipe.mp4: not a regular file"]
+    causes = ["limit of 7,200 s", "8192x4322 is past the limit", "limit of 32 GiB", "pipe.mp4: not a regular file"]
     assert all(cause in finished.output for cause in causes), finished.output
