@@ -110,8 +110,8 @@ class Configuration:
         """`model` is one that has no spec."""
         model, setup = model or self.model(run.spec), self.setup(run.decoder, run.perturb)
         model.refuse(setup)
-        task_named(run.task).check(self.options)
         task = task_named(run.task)
+        task.check(self.options)
         dataset = self.datasets[run.dataset].for_task(shows_options=task.shows_options)
         return Case(task, model, dataset, setup, self.options)
 

@@ -9,7 +9,6 @@ from .base.errors import InputError, NoResult, NotApplicable
 from .base.files import digest
 from .base.text import portable
 from .compute.fill import Failure
-from .data.own_reader import own_reader
 from .data.questions import Question
 from .data.reading import reasons_from_the_start, shows_reasoning
 from .mechanism.study import Study
@@ -131,11 +130,10 @@ def _item(question: Question, reply: Reply, case: Case, clip: str | None = None)
     if isinstance(reply, Failure):
         answer = "" if case.options.missing_as_wrong else None
         return Item(**vars(question), answer=answer, error=portable(reply.cause), clip=clip)
-    read = own_reader(case.options)
     return Item(
         **vars(question),
         answer=reply.text,
-        read_as=read(reply.text) if read else None,
+        read_as=case.answer_reader(reply.text) if case.answer_reader else None,
         truncated=reply.truncated,
         input_tokens=reply.input_tokens or None,
         decoding=reply.decoding or None,

@@ -28,7 +28,7 @@ def with_room(
 
     def is_answer(ask: Ask, reply: Reply) -> bool:
         item = read(ask, reply)
-        return bool(item.reading if item.is_yes_no or item.options else item.final_answer)
+        return bool(item.reading if item.is_closed else item.final_answer)
 
     def again(asks: Sequence[Ask]) -> dict[Ask, Reply]:
         roomy = [replace(ask, prompt=replace(ask.prompt, max_new_tokens=REASONING_TOKENS)) for ask in asks]

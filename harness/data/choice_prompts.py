@@ -44,7 +44,7 @@ def own_template(options: Options) -> str | None:
     if not (given := options.template):
         return None
     if os.path.isfile(path := options.folder("template") / user_path(given)):  # noqa: PTH113 (it may be too long)
-        template, what = read_text(path).replace("\r\n", "\n").removesuffix("\n"), f"the template {path}"
+        template, what = read_text(path).removesuffix("\n"), f"the template {path}"
     else:
         template, what = given.replace("\\n", "\n"), f"the template {quoted(given)} is no file, and"
     if missing := [field for field in ("{question}", "{options}") if field not in template]:

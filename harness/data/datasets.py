@@ -102,8 +102,9 @@ class Dataset:
         return self._files[video]
 
     def prompting(self, chosen: Prompting) -> Prompting:
-        """With the benchmark's own way of asking for yes or no, unless the user chose one."""
-        return replace(chosen, suffix=self.suffix) if self.suffix and chosen.suffix == Prompting.suffix else chosen
+        """With the benchmark's own ways of asking, where the user chose none."""
+        suffix = self.suffix if self.suffix and chosen.suffix == Prompting.suffix else chosen.suffix
+        return replace(chosen, suffix=suffix, makers=self.protocol.prompt if self.protocol else None)
 
     @cached_property
     def _padded_ids(self) -> dict[str, str]:

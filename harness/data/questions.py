@@ -41,6 +41,11 @@ class Question:
         return self.label in (YES, NO)
 
     @property
+    def is_closed(self) -> bool:
+        """Its answer is read as one of a few: Yes, No or a letter."""
+        return self.is_yes_no or bool(self.options)
+
+    @property
     def is_caption(self) -> bool:
         return "caption" in self.task.casefold() and not self.is_yes_no
 

@@ -106,12 +106,15 @@ class Runner:
         for clip, is_heard in uses:
             needs_sound[clip] |= is_heard
         if needs_sound:
-            self.digests |= self.store.file_digests({path for clip in needs_sound for path in clip.paths}, MAX_BYTES)
+            self._hash(needs_sound)
             self.clips |= check_media(needs_sound, self.digests, self.store, self.pool)
 
     def inspect(self, clips: Collection[ClipFiles]) -> Mapping[ClipFiles, CheckedClip | str]:
-        self.digests |= self.store.file_digests({path for clip in clips for path in clip.paths}, MAX_BYTES)
+        self._hash(clips)
         return inspect_media(clips, self.digests, self.store, self.pool)
+
+    def _hash(self, clips: Iterable[ClipFiles]) -> None:
+        self.digests |= self.store.file_digests({path for clip in clips for path in clip.paths}, MAX_BYTES)
 
     def files_of(self, path: Path) -> ClipFiles:
         """A file as a clip: its sound alone, if it has no video track."""

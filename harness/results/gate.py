@@ -187,17 +187,19 @@ def refuse_incomparable(old: Result, new: Result) -> None:
     sizes = {name: max((estimate.n for estimate in row.values()), default=0) for name, row in new.metrics.items()}
     if not sizes or any(name not in new.slices or size > len(new.slices[name].items) for name, size in sizes.items()):
         raise InputError("incomparable: the new run's questions are not those that its metrics were counted on")
-    # Other files that change no answer, as after a remux, are no reason to stop.
-    other_files = [(before, after) for before, after in pairs if before.clip and after.clip not in (None, before.clip)]
-    if old.perturb != new.perturb:  # Then other files are the point.
-        return
-    if any((before.answer, before.under) != (after.answer, after.under) for before, after in other_files):
-        videos, every = sorted({item.video for _, item in other_files}), {item.video for item in new.items.values()}
+    if old.perturb == new.perturb:  # Otherwise other files are the point.
+        _refuse_other_files(pairs, is_perturbed=bool(new.perturb))
+
+
+def _refuse_other_files(pairs: Sequence[tuple[Item, Item]], *, is_perturbed: bool) -> None:
+    """Other files that change no answer, as after a remux, are no reason to stop."""
+    others = [(before, after) for before, after in pairs if before.clip and after.clip not in (None, before.clip)]
+    if any((before.answer, before.under) != (after.answer, after.under) for before, after in others):
+        videos, every = sorted({item.video for _, item in others}), {item.video for _, item in pairs}
+        swaps = " and, for swaps, sources.json" if is_perturbed or others[0][1].under else ""
         raise InputError(
             f"incomparable: {len(videos):,} of {len(every):,} clips are not the baseline's files, such as "
-            f"{escaped(videos[0])}, so the model may not be to blame; check --av-videos"
-            + " and, for swaps, sources.json"
-            * bool(new.perturb or other_files[0][1].under)
+            f"{escaped(videos[0])}, so the model may not be to blame; check --av-videos{swaps}"
         )
 
 
@@ -206,6 +208,6 @@ def _p_text(p_value: float) -> str:
 
 
 def _describe_flip(old: Item, new: Item) -> str:
-    length, truth = (30, new.label) if new.is_yes_no or new.options else (70, quoted(new.label))
+    length, truth = (30, new.label) if new.is_closed else (70, quoted(new.label))
     answers = f"{quoted(old.answer or '', length)} -> {quoted(new.answer or '', length)}"
     return f"{escaped(new.video)} {quoted(new.text)} (truth {truth}): {answers}"

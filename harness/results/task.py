@@ -1,6 +1,6 @@
 """A task picks rows, words the prompt, scores an answer, and names its slices, metrics, tables and findings."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, ClassVar, Literal
@@ -11,6 +11,7 @@ from ..base.options import Options
 from ..base.text import escaped
 from ..data.choice_prompts import own_template
 from ..data.datasets import DEMO, Dataset
+from ..data.own_reader import own_reader
 from ..data.prompting import Prompt, Prompting
 from ..data.questions import ALL, Question, by_slice
 from ..media.clip_files import ClipFiles
@@ -48,8 +49,11 @@ class Case:
     def prompting(self) -> Prompting:
         options = self.options
         chosen = Prompting(options.suffix, options.max_new_tokens, options.qa_suffix, own_template(options))
-        protocol = self.dataset.protocol
-        return replace(self.dataset.prompting(chosen), makers=protocol.prompt if protocol else None)
+        return self.dataset.prompting(chosen)
+
+    @cached_property
+    def answer_reader(self) -> Callable[[str], str] | None:
+        return own_reader(self.options)
 
     @cached_property
     def questions(self) -> list[Question]:

@@ -18,7 +18,7 @@ _WORD = re.compile(r"[^\W_]+")
 
 def hidden_options(row: Row, question: Question) -> str | None:
     """The column that holds them, unless the question's text has them too."""
-    if question.is_yes_no or question.options:
+    if question.is_closed:
         return None
     label = question.label.strip("().").casefold()
     is_lettered = len(label) == 1 and label.isalpha()

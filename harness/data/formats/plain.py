@@ -131,7 +131,7 @@ def stray_label(rows: list[Row], questions: list[Question]) -> str | None:
         balance[question.task] += 1 if question.is_yes_no else -1
     for row, question in zip(rows, questions, strict=True):
         label = question.label
-        is_open = not question.is_yes_no and not question.options
+        is_open = not question.is_closed
         if balance[question.task] > 0 and is_open and (len(label.split()) == 1 or parse(label)):
             return f"{row.place}: the label {label!r} is neither Yes nor No, unlike most in its task"
     return None

@@ -5,6 +5,7 @@ import re
 from ...data.choosing import chosen_letter
 from ...data.questions import Question
 from ...data.reading import parse
+from .wordings import spaced_words
 
 _MARKER = re.compile(
     r"""[\W_]{0,4}(
@@ -34,9 +35,5 @@ def is_crash(text: str, question: Question) -> bool:
         return bool(_MARKER.match(text) or _TROUBLE.match(text)) and not chosen_letter(text, tuple(question.options))
     # A clip may well show the word "error". Then the reference has it, or the question offers it.
     return bool(_MARKER.match(text)) and not any(
-        _spaced(text) in _spaced(own) for own in (question.label, question.text)
+        spaced_words(text) in spaced_words(own) for own in (question.label, question.text)
     )
-
-
-def _spaced(text: str) -> str:
-    return " ".join(["", *re.findall(r"[^\W_]+", text.casefold()), ""])

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 
 from ...data.questions import Question
 from ...data.rows import Row
 from .outputs import OPTIONS, TEXT
+from .wordings import spaced_words
 
 _LETTERED_COLUMN = re.compile(r"(?:(?:option|choice)_?)?[a-j]")
 
@@ -37,7 +37,7 @@ def _shown(row: Row, question: str) -> str:
     columns = [name for name in sorted(row.cells) if name in OPTIONS or _LETTERED_COLUMN.fullmatch(name)]
     cells = [row.cells.get(name) for name in columns or TEXT]
     parts = (part for cell in cells for part in _parts(cell))
-    return _words(" ".join(map(str, parts))).replace(_words(question), " ", 0 if columns else -1)
+    return spaced_words(" ".join(map(str, parts))).replace(spaced_words(question), " ", 0 if columns else -1)
 
 
 def _parts(cell: object) -> Sequence[object]:
@@ -54,9 +54,4 @@ def _in_order(options: Sequence[str], shown: str) -> bool:
 
 
 def _words_of(question: Question) -> tuple[str, ...]:
-    return tuple(map(_words, question.options))
-
-
-@lru_cache(maxsize=2**16)
-def _words(text: str) -> str:
-    return " ".join(["", *re.findall(r"[^\W_]+", text.casefold()), ""])
+    return tuple(map(spaced_words, question.options))

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Container, Iterable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from ...data.formats.plain import MEDIA_TAG
@@ -14,6 +14,12 @@ PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 INSTRUCTIONS = ("answer", "please", "reply", "respond")
 _WORD = re.compile(r"([^\W_]+)")
 _WITHIN_SENTENCE = re.compile(r"[ ,]*|[-'\u2019/]")
+
+
+@lru_cache(maxsize=2**16)
+def spaced_words(text: str) -> str:
+    """With a space on either side of each, so that `in` finds only whole words."""
+    return " ".join(["", *_WORD.findall(text.casefold()), ""])
 
 
 class Wordings:

@@ -10,8 +10,9 @@ from ...results.items import Item, Slice
 from ...results.result import Result
 from ...results.verdict import Verdict
 from ...stats.estimates import Estimate
+from ...stats.paired import Paired
 from ..yes_no.decoder_effects import DecoderEffect, decoder_effects, dominance_table, widest
-from ..yes_no.tables import changes
+from ..yes_no.tables import changes, share_cell
 from .metrics import LETTER_RATES, METRICS, ROTATION
 
 COMPARED = ("accuracy", "parse_rate")
@@ -22,7 +23,7 @@ def tables(results: Sequence[Result]) -> Iterator[Table]:
         yield _overall(whole)
         yield _letters(whole)
         rows = [
-            [own.label, COUNT.cell(own.metrics[ALL]["same_content"].n), *(_share(own, ALL, m) for m in ROTATION)]
+            [own.label, COUNT.cell(own.metrics[ALL]["same_content"].n), *(share_cell(own, ALL, m) for m in ROTATION)]
             for own in whole
             if "same_content" in own.metrics[ALL]
         ]
@@ -36,7 +37,7 @@ def tables(results: Sequence[Result]) -> Iterator[Table]:
 def _overall(results: Sequence[Result]) -> Table:
     shown = ["accuracy", *["makers_accuracy"] * any(map(makers_differ, results))]
     rows = [
-        [own.label, COUNT.cell(own.counts[ALL]["n"]), *(_share(own, ALL, metric) for metric in shown)]
+        [own.label, COUNT.cell(own.counts[ALL]["n"]), *(share_cell(own, ALL, metric) for metric in shown)]
         + [PERCENT.cell(own.metrics[ALL][metric].value) for metric in ("chance", "parse_rate")]
         for own in results
     ]
@@ -87,7 +88,7 @@ def _by_slice(results: Sequence[Result], family: str, names: Sequence[str]) -> T
     for name in names:
         chance = next(own.metrics[name]["chance"] for own in results if name in own.metrics)
         start = [name.removeprefix(f"{family}/"), COUNT.cell(chance.n), PERCENT.cell(chance.value)]
-        rows.append([*start, *(_share(result, name, "accuracy") for result in results)])
+        rows.append([*start, *(share_cell(result, name, "accuracy") for result in results)])
     kind = family.replace("_", " ")
     headers = [kind.capitalize(), "N", "Chance", *(result.label for result in results)]
     return Table(f"choice by {family}", f"Accuracy by {kind} (%)", headers, rows, is_ranked=True)
@@ -106,12 +107,14 @@ def ranked_changes(verdicts: Sequence[Verdict]) -> Table:
 def effects(results: Sequence[Result]) -> list[DecoderEffect]:
     def change(before: Sequence[Item], after: Sequence[Item]) -> dict[str, Estimate]:
         pairs = {name: METRICS[name].pair(Slice(ALL, before), Slice(ALL, after)) for name in COMPARED}
-        return {
-            name: Estimate(own.change, max(own.interval()[0], -1), min(own.interval()[1], 1), own.n)
-            for name, own in pairs.items()
-        }
+        return {name: _bounded(paired) for name, paired in pairs.items()}
 
     return decoder_effects(results, change)
+
+
+def _bounded(paired: Paired) -> Estimate:
+    low, high = paired.interval()
+    return Estimate(paired.change, max(low, -1), min(high, 1), paired.n)
 
 
 def _decoders(found: Sequence[DecoderEffect]) -> Table:
@@ -128,7 +131,3 @@ def _decoders(found: Sequence[DecoderEffect]) -> Table:
     title = "Changes from greedy, in points (Gated is a share of steps; Passes are per answer)"
     headers = ["Decoder", "Accuracy", "Parsed", "Fixed / broken", "Gated", "Passes"]
     return Table("choice changes from greedy", title, headers, rows)
-
-
-def _share(result: Result, slice_name: str, metric: str) -> Cell:
-    return PERCENT.interval(result.metrics.get(slice_name, {}).get(metric))

@@ -59,12 +59,12 @@ def diagnose(result: Result, sense: Sense) -> Diagnosis:
         own = []  # A few that happen to name it must not speak for a data set.
     part = Slice("", own or possible)
     what = f"its score on questions {'about' if own else 'that may need'} the {sense}"
-    reliance = RELIANCE[sense].estimate(part)
+    reliance, paired = RELIANCE[sense].estimate(part), RELIANCE[sense].paired(part)
     assert reliance
     drop = f"{POINTS.interval(reliance, signed=True)} points"
     score = percent(METRICS["accuracy"].values(part).mean())
     figures = f"{what} is {score}, and the clip's own {sense} adds {drop} over another's"
-    if RELIANCE[sense].paired(part).p_rose <= LEVEL and (reliance.value or 0) > SMALLEST_RELIANCE:
+    if paired.p_rose <= LEVEL and (reliance.value or 0) > SMALLEST_RELIANCE:
         return Diagnosis("uses it", f"{verb}s: {figures}")
     if areas := _ranked_by(part, sense):
         cause = f"it ranks by the {sense} (AUROC {areas[0]:.2f}, and {areas[1]:.2f} with another's)"
@@ -78,7 +78,7 @@ def diagnose(result: Result, sense: Sense) -> Diagnosis:
             f"cannot tell if it {verb}s: the questions may not need it, since {unknown} {sense}; {figures}",
         )
     if is_too_small(part) or (reliance.value or 0) >= UNSETTLED_FROM or (reliance.low or 0) > 0:
-        moved = np.count_nonzero(RELIANCE[sense].paired(part).per_clip)
+        moved = np.count_nonzero(paired.per_clip)
         return Diagnosis(
             "too few clips", f"cannot tell if it {verb}s on so few clips: {figures}, from {moved:,} that moved"
         )

@@ -33,18 +33,14 @@ EMPTIED: dict[Sense, str] = {"sound": "mute", "picture": "blank"}
 POINTS = replace(PERCENT, symbol="", ceiling=2)
 
 
-def is_closed(question: Question) -> bool:
-    return question.is_yes_no or bool(question.options)
-
-
 def is_right_under(item: Item, name: str) -> bool:
     answer = (item.under or {})[name]
-    return answer == item.label if is_closed(item) else matches(answer, item)
+    return answer == item.label if item.is_closed else matches(answer, item)
 
 
 def said(item: Item) -> str:
     """What two answers must share to count as the same."""
-    return (item.reading or "") if is_closed(item) else " ".join(normalised(item.final_answer))
+    return (item.reading or "") if item.is_closed else " ".join(normalised(item.final_answer))
 
 
 class Among(Metric):

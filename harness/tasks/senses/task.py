@@ -25,7 +25,7 @@ from ..choice.findings import prompts_used
 from ..open_answers.qa import AskedBriefly, matches
 from ..yes_no.task import USABLE_PARSE_RATE
 from .diagnosis import diagnose
-from .metrics import METRICS, PERTURBATIONS, POINTS, is_closed, said
+from .metrics import METRICS, PERTURBATIONS, POINTS, said
 
 IN_WORDS = {
     "mute": "sound muted",
@@ -90,7 +90,7 @@ class Senses(AskedBriefly):
         return replace(item, under=under, p_yes_under=p_yes or None, p_options_under=p_options or None)
 
     def score(self, item: Item) -> Mapping[str, float]:
-        return {} if is_closed(item) else {"accuracy": int(matches(item.final_answer, item))}
+        return {} if item.is_closed else {"accuracy": int(matches(item.final_answer, item))}
 
     def scored(self, items: Mapping[str, Item], case: Case, runner: Runner) -> tuple[dict[str, Item], dict[str, Any]]:
         absent = [sense for sense in SENSES if not any(getattr(files, sense) for files in case.clips.values())]

@@ -15,7 +15,7 @@ from ...results.result import Key, Result
 from ...results.verdict import Verdict
 from ...stats.estimates import UNDEFINED, Estimate
 from .decoder_effects import DecoderEffect, decoder_effects, widest
-from .tables import whole_tasks
+from .tables import always_no, whole_tasks
 
 CONDITION_STYLES = {"agreement": ("#2166ac", "o", -0.12), "conflict": ("#d6604d", "D", 0.12)}
 MARKERS = "osD^vPX"
@@ -53,11 +53,9 @@ def conditions_figure(runs: Sequence[Result], moved: Mapping[Key, Verdict]) -> F
             if verdict := moved.get(runs[row].key):
                 old = _old(verdict, condition, "accuracy")
                 _from_baseline(axes, (old, row + offset), (value, row + offset), colour)
-    conflicts = {row: run.counts["conflict"] for row, run in enumerate(runs) if "conflict" in run.counts}
-    if conflicts:
-        always_no = [100 * (1 - counts["truth_yes"] / counts["n"]) for counts in conflicts.values()]
-        rows = [row + CONDITION_STYLES["conflict"][2] for row in conflicts]
-        axes.plot(always_no, rows, "|", color=GREY, ms=14, mew=1.5, label="always-No on conflict")
+    if floors := {row: 100 * floor for row, floor in enumerate(map(always_no, runs)) if floor is not None}:
+        rows = [row + CONDITION_STYLES["conflict"][2] for row in floors]
+        axes.plot(list(floors.values()), rows, "|", color=GREY, ms=14, mew=1.5, label="always-No on conflict")
     axes.set_yticks(range(len(runs)), [literal(run.label) for run in runs])
     axes.set(xlim=(-2, 102), ylim=(len(runs) - 0.5, -0.5))
     figure.legend(loc="outside lower center", ncols=4, frameon=False)

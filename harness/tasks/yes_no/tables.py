@@ -43,9 +43,9 @@ def conditions(results: Sequence[Result]) -> Table:
     rows = [
         [
             result.label,
-            *(_share(result, name, "accuracy") for name in ("agreement", "conflict")),
+            *(share_cell(result, name, "accuracy") for name in ("agreement", "conflict")),
             PERCENT.cell(always_no(result)),
-            *(_share(result, ALL, gap, signed=True) for gap in ("conflict_gap", "matched_conflict_gap")),
+            *(share_cell(result, ALL, gap, signed=True) for gap in ("conflict_gap", "matched_conflict_gap")),
         ]
         for result in results
         if result.metrics.keys() & {"agreement", "conflict"}
@@ -66,7 +66,7 @@ def tasks(results: Sequence[Result]) -> Table:
     halves = {(item.task, item.condition) for result in results for item in result.items.values() if item.task}
     scored = {name for result in results for name in result.metrics}
     names = {task if task in scored else f"{task}/{condition}" for task, condition in halves} & scored
-    rows = [[name, *(_share(result, name, "accuracy") for result in results)] for name in sorted(names)]
+    rows = [[name, *(share_cell(result, name, "accuracy") for result in results)] for name in sorted(names)]
     return Table("accuracy by task", "Accuracy by task", ["Task", *(result.label for result in results)], rows)
 
 
@@ -86,7 +86,7 @@ def _by_task(results: Sequence[Result]) -> Iterator[tuple[list[object], Result, 
 
 def by_condition(results: Sequence[Result]) -> Table:
     rows = [
-        [*start, *(_share(result, half, "accuracy") for half in halves)]
+        [*start, *(share_cell(result, half, "accuracy") for half in halves)]
         for start, result, name in _by_task(results)
         if result.metrics.keys() & (halves := [f"{name}/agreement", f"{name}/conflict"])
     ]
@@ -121,7 +121,7 @@ def skill(results: Sequence[Result]) -> Table:
 
 def cmm(results: Sequence[Result]) -> Table:
     rows = [
-        [f"{result.label}, {name}", *(_share(result, name, f"accuracy{given}") for given in GIVEN[1:])]
+        [f"{result.label}, {name}", *(share_cell(result, name, f"accuracy{given}") for given in GIVEN[1:])]
         for result in results
         if result.format == "cmm"
         for name in [ALL, *sorted({item.task for item in result.items.values()})]
@@ -152,5 +152,5 @@ def changes(verdicts: Sequence[Verdict]) -> Table:
     return Table(topic, f"{topic} (and the smallest drop that the slice could detect)", ["Slice", *labels], rows)
 
 
-def _share(result: Result, slice_name: str, metric: str, *, signed: bool = False) -> Cell:
+def share_cell(result: Result, slice_name: str, metric: str, *, signed: bool = False) -> Cell:
     return PERCENT.interval(result.metrics.get(slice_name, {}).get(metric), signed=signed)
