@@ -1,9 +1,18 @@
+import tempfile
 from concurrent.futures import Future
+from pathlib import Path
 
 import psutil
 import pytest
 from support.live_run import wait_until
-from support.replica_tasks import crash_with_a_child, die_with_a_detached_helper, double, unpicklable, where
+from support.replica_tasks import (
+    crash_with_a_child,
+    crash_with_scratch,
+    die_with_a_detached_helper,
+    double,
+    unpicklable,
+    where,
+)
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute import devices
@@ -49,6 +58,14 @@ def test_a_helper_in_a_session_of_its_own_does_not_outlive_its_replica(tmp_path,
     with Pool([CPU]) as pool:
         list(pool.run(die_with_a_detached_helper, [(tmp_path / "pids", how)], lambda task: []))
     wait_until(lambda: not is_running(int((tmp_path / "pids").read_text())), 10)
+
+
+def test_scratch_folders_go_with_a_replica_whatever_made_them_and_wherever_tmpdir_now_points(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path.parent))
+    with Pool([CPU]) as pool:
+        list(pool.run(crash_with_scratch, [tmp_path / "folders"], lambda task: []))
+    assert [Path(folder).exists() for folder in (tmp_path / "folders").read_text().splitlines()] == [False, False]
 
 
 def test_a_result_that_cannot_be_sent_is_an_error():

@@ -26,6 +26,8 @@ from .devices import Placement
 MEDIA_SECONDS = 300
 # Start times are worked out from the time of boot, which moves when the clock is set.
 CLOCK_SLACK_SECONDS = 5
+# How the paths of a replica's temporary folders begin. Its descendants inherit it, and its keeper removes them all.
+SCRATCH_VARIABLE = "AVCONFLICT_SCRATCH_PREFIX"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 # By default glibc hands each large tensor back to the kernel, and faults its pages in again for the next layer.
 KEEP_FREED_MEMORY = {"MALLOC_TOP_PAD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
@@ -78,12 +80,9 @@ def _set_alarm(change: Callable[[float], None], deadline: float) -> None:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A temporary folder that is removed even if this replica is killed."""
-    with tempfile.TemporaryDirectory(prefix=_scratch_prefix(os.getppid(), os.getpid())) as folder:
+    parent, prefix = os.path.split(os.environ.get(SCRATCH_VARIABLE, "avconflict-"))
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=parent or None) as folder:
         yield Path(folder)
-
-
-def _scratch_prefix(parent: int, replica: int) -> str:
-    return f"avconflict-replica-{parent}-{replica}-"
 
 
 class Replica:
@@ -115,19 +114,20 @@ def stop_replicas(replicas: Iterable[Replica]) -> None:
 class _Process:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.alive = True
-        self._mark = f"AVCONFLICT_REPLICA_{uuid.uuid4().hex}"
+        name = uuid.uuid4().hex  # Not a process id, which containers that share a folder can have in common.
+        self._mark = f"AVCONFLICT_REPLICA_{name}"
+        scratch = str(Path(tempfile.gettempdir(), f"avconflict-replica-{name}-"))
         self._pipe, their_end = Pipe()
         with their_end:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", SERVE, str(their_end.fileno()), *(str(Path(p).absolute()) for p in sys.path)],
-                env={**environment, self._mark: "1"},
+                env={**environment, self._mark: "1", SCRATCH_VARIABLE: scratch},
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # What a model prints must not mix with the driver's output, which may be JSON.
                 pass_fds=[their_end.fileno()],
                 process_group=0,  # The driver takes Ctrl-C, and stops us.
             )
         self._started = psutil.Process(self._process.pid).create_time()
-        scratch = Path(tempfile.gettempdir(), _scratch_prefix(os.getpid(), self._process.pid))
         self._keeper = subprocess.Popen(
             [*KEEPER, str(self._process.pid), scratch],
             stdin=subprocess.PIPE,

@@ -4,7 +4,7 @@ import os
 import subprocess
 import time
 
-from avconflict.harness.compute.replicas import time_limit
+from avconflict.harness.compute.replicas import scratch_folder, time_limit
 
 
 def double(numbers, placement):
@@ -54,3 +54,13 @@ def die_with_a_detached_helper(task, placement):
     with file.open("a") as pids:
         print(helper.pid, file=pids)
     double([how], placement)
+
+
+def crash_with_scratch(file, placement):
+    """First a fork, as a data loader's worker is, and then the replica itself."""
+    if os.fork():
+        os.wait()
+    with scratch_folder() as folder:
+        with file.open("a") as folders:
+            print(folder, file=folders)
+        os._exit(3)
