@@ -21,6 +21,7 @@ def test_an_unchanged_file_is_not_read_again(tmp_path, monkeypatch):
     with open_store(tmp_path) as store:
         assert store.file_digests([path, tmp_path / "absent"]) == {path: hashlib.sha256(b"abc").hexdigest()}
     monkeypatch.setattr(store_module, "hash_file", pytest.fail)
+    monkeypatch.setattr(store_module, "ThreadPool", pytest.fail)  # Files are looked at again after every job.
     with open_store(tmp_path) as store:
         assert store.file_digests([path]) == {path: hashlib.sha256(b"abc").hexdigest()}
 

@@ -6,7 +6,7 @@ import os
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -107,13 +107,18 @@ class Store:
                 if own.is_settled:
                     settled.add(path)
         known = self.get(keys.values())
-        changed = [path for path, key in keys.items() if key not in known]
-        # Unlike an executor, this pool does not wait for a 16 GB file's hash after Ctrl-C.
-        with ThreadPool(core_count()) as threads:
-            fresh = dict(zip(changed, threads.map(hash_file, changed, chunksize=1), strict=True))
+        fresh = _hashed([path for path, key in keys.items() if key not in known])
         with _if_writable():
             self.put({keys[path]: value for path, value in fresh.items() if value and path in settled})
         return {path: value for path, key in keys.items() if (value := known.get(key) or fresh[path])}
+
+
+def _hashed(paths: Sequence[Path]) -> dict[Path, str | None]:
+    if not paths:
+        return {}
+    # Unlike an executor, this pool does not wait for a 16 GB file's hash after Ctrl-C.
+    with ThreadPool(min(core_count(), len(paths))) as threads:
+        return dict(zip(paths, threads.map(hash_file, paths, chunksize=1), strict=True))
 
 
 def _checksum(key: str, value: bytes) -> int:
