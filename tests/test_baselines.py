@@ -275,7 +275,9 @@ def test_no_report_holds_an_absolute_path(tmp_path, fault):
         ("http://host:80/v1/chat/completions, yes/no", "http://host:80/v1/chat/completions, yes/no"),
     ],
 )
-def test_a_path_in_a_message_keeps_its_last_two_parts(message, shared):
+@pytest.mark.parametrize("folder", [".", "/"])
+def test_a_path_in_a_message_keeps_its_last_two_parts(message, shared, folder, monkeypatch):
+    monkeypatch.chdir(folder)
     assert portable(message) == shared
 
 

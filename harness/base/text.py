@@ -51,4 +51,6 @@ def percent(value: float | None) -> str:
 
 def portable(message: str) -> str:
     """Reports get shared, so a path starts at the working folder, or else keeps only its last two parts."""
-    return _FOLDERS.sub(".../", re.sub(f"{_PATH_START}{re.escape(str(Path.cwd()))}/", "", message))
+    if (here := Path.cwd()).name:  # In the root, as in many containers, the pattern would be the // of a URL.
+        message = re.sub(f"{_PATH_START}{re.escape(str(here))}/", "", message)
+    return _FOLDERS.sub(".../", message)
