@@ -158,6 +158,8 @@ def test_a_lens_stored_by_token_is_gated_and_shown_by_token():
     assert [list(map(str, row[1:3])) for row in table.rows] == [["-", "29.0 ± 0.0"], ["21.0 ± 0.0", "29.0 ± 0.0"]]
     panels = lens_figure([old, same]).axes[2:]
     assert [[round(bar.get_center()[0]) for bar in axes.patches] for axes in panels] == [[21], [29, 29]]
+    legend = lens_figure([same, same.model_copy(update={"perturb": "swap"})]).axes[0].get_legend_handles_labels()[1]
+    assert legend == [same.model, f"{same.model} (swap)"]
 
 
 def test_a_sample_is_balanced_and_spread_over_clips_even_when_the_data_is_skewed():
@@ -165,6 +167,16 @@ def test_a_sample_is_balanced_and_spread_over_clips_even_when_the_data_is_skewed
     sample = samples.balanced_sample(dataset(rows).questions, 100)
     assert Counter(question.label for question in sample) == {"Yes": 50, "No": 50}
     assert len({question.video for question in sample}) == 100
+
+
+def test_a_sample_is_in_the_order_of_its_probes_when_one_clips_name_begins_anothers():
+    rows = [
+        {"video_id": video, "text": f"Thing {number}?", "label": ("Yes", "No")[number % 2]}
+        for video in ("talk", "talk:5")
+        for number in range(10)
+    ]
+    sample = samples.balanced_sample(dataset(rows).questions, 20)
+    assert len(sample) == 20 and sample == [question for own in samples.by_clip(sample).values() for question in own]
 
 
 def test_interventions_are_fitted_and_scored_on_different_pictures():

@@ -31,7 +31,7 @@ _GROUND = {"color": "white", "pad": 0.5}
 
 def heads_figure(audit: Analysis) -> Figure:
     """Figure 2: each head's Δ by layer, under the paper's rule and calibrated."""
-    figure, (paper, calibrated) = _figure(f"Heads of {audit.model} on {audit.dataset}", 2)
+    figure, (paper, calibrated) = _figure(f"Heads of {audit.label} on {audit.dataset}", 2)
     width = 1 + max(parse_head(name)[1] for name in audit.facts)
     panels = [(paper, "delta", "paper_label", 100, "The paper's rule", "Accuracy gained by ablating (points)")]
     panels.append((calibrated, "logit_delta", "label", 1, "Calibrated", "Logits gained, right less wrong"))
@@ -66,7 +66,7 @@ def _name_heads(axes: Axes, points: Mapping[str, Point], labels: Mapping[str, st
 
 
 def head_map(audit: Analysis) -> Figure:
-    figure, (axes,) = _figure(f"Map of the heads of {audit.model} on {audit.dataset}", 1)
+    figure, (axes,) = _figure(f"Map of the heads of {audit.label} on {audit.dataset}", 1)
     heads = {parse_head(name): name for name in audit.facts}
     (first, _), (last, top) = min(heads), max(heads)
     grid = np.full((top + 1, last - first + 1), np.nan)
@@ -96,13 +96,13 @@ def lens_figure(lenses: Sequence[Analysis]) -> Figure:
     titles[BY_TOKEN] = "By token, as in the paper"
     width = 0.8 / len(lenses)
     for index, lens in enumerate(lenses):
-        curves.plot(lens.facts[ALL]["p_answer"], label=literal(lens.model), **curve_style(index, len(lenses)))
+        curves.plot(lens.facts[ALL]["p_answer"], label=literal(lens.label), **curve_style(index, len(lenses)))
         for axes, form in zip(panels, titles, strict=True):
             if layers := [item[form] for item in lens.items.values() if form in item]:
                 counts = Counter(layers)
                 places = [layer - 0.4 + (index + 0.5) * width for layer in counts]
                 shares = [100 * count / len(layers) for count in counts.values()]
-                summary = f"{literal(lens.model, 24)}: {np.mean(layers):.1f} ± {np.std(layers):.1f}"
+                summary = f"{literal(lens.label, 24)}: {np.mean(layers):.1f} ± {np.std(layers):.1f}"
                 axes.bar(places, shares, width, color=f"C{index}", label=summary)
     curves.set(title="The answer's token", ylabel="Mean probability", ylim=(0, 1.02))
     for axes, title in zip(panels, titles.values(), strict=True):
@@ -120,14 +120,14 @@ def survival_figure(survivals: Sequence[Analysis]) -> Figure:
     panels[1].sharey(panels[0])
     for axes, kind, title in zip(panels, ("raw", "corrected"), ("Raw", "Less the time embedding"), strict=True):
         for index, survival in enumerate(survivals):
-            _band(axes, [row[kind] for row in survival.metrics.values()], survival.model, index, len(survivals))
+            _band(axes, [row[kind] for row in survival.metrics.values()], survival.label, index, len(survivals))
         axes.set(title=title, ylabel="Cosine of mean audio and video")
     panels[0].legend(frameon=False)
     return figure
 
 
 def patching_figure(patching: Analysis) -> Figure:
-    figure, (axes,) = _figure(f"Patching {patching.model} from agreeing twins on {patching.dataset}", 1)
+    figure, (axes,) = _figure(f"Patching {patching.label} from agreeing twins on {patching.dataset}", 1)
     for index, modality in enumerate(patched_modalities(patching)):
         recovered = [row["recovered"] for name, row in patching.metrics.items() if name.startswith(modality)]
         _band(axes, recovered, modality, index, 3)

@@ -16,7 +16,10 @@ def by_clip(questions: Iterable[Question]) -> dict[str, list[Question]]:
 
 
 def balanced_sample(questions: Sequence[Question], size: int) -> list[Question]:
-    """As many Yes as No, where there are both, on as many different clips as possible."""
+    """As many Yes as No, where there are both, on as many different clips as possible.
+
+    They come clip by clip, as probes' results do. Ids alone would mix the clips `talk` and `talk:5`.
+    """
     shuffled = sorted(questions, key=lambda question: digest(question.id))
     pools = [pool for label in (YES, NO) if (pool := [question for question in shuffled if question.label == label])]
     taken = Counter[str]()
@@ -25,7 +28,7 @@ def balanced_sample(questions: Sequence[Question], size: int) -> list[Question]:
         for pool in pools:
             sample.append(pool.pop(_least_taken(pool, taken)))
             taken[sample[-1].video] += 1
-    return sorted(sample, key=lambda question: question.id)
+    return [question for own in by_clip(sample).values() for question in own]
 
 
 def _least_taken(pool: Sequence[Question], taken: Counter[str]) -> int:
