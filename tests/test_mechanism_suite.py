@@ -133,6 +133,15 @@ def test_a_saved_intervention_runs_in_the_conflict_suite_like_any_variant(first)
     assert stale.status == 4 and "have changed since it was fitted" in stale.output
 
 
+def test_interventions_fitted_under_a_perturbation_leave_the_plain_ones_as_they_are(first):
+    plain, muted = (first[0] / f"out/planted/{name}/steer_1/intervention.json" for name in ("planted", "planted+mute"))
+    before = plain.read_text()
+    options = ["--av-perturb=mute", "--av-artifacts=out", "--av-strengths=1", "--av-questions=8", "--av-update"]
+    finished = suite_here(first[0], *OPTIONS, *options, "-k", "interventions", name="mechanism")
+    assert finished.status == 0, finished.output
+    assert plain.read_text() == before != muted.read_text()
+
+
 def test_what_does_not_apply_is_skipped_with_the_reason(first, tmp_path):
     finished = suite_here(tmp_path, "--av-model=always-yes", name="mechanism")
     assert "5 skipped" in finished.output and "only returns text" in finished.output

@@ -48,7 +48,7 @@ class Analysis(Result):
 
     @property
     def folder(self) -> str:
-        """For its own figures."""
+        """For its own figures and interventions."""
         return file_name(self.model_and_setup)
 
     @property

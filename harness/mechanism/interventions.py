@@ -34,16 +34,16 @@ class Interventions(AnalysisTask):
     metrics = drifting(POINTS, accuracy_change=0.02) | drifting(d_prime_change=0.1, criterion_change=0.1)
 
     def measure(self, study: "Study") -> Analysis:
-        if (artifacts := study.options.artifacts) and study.checkpoint.folders:
-            save_interventions(study, artifacts.joinpath(*map(file_name, study.case.key[:2])))
         layers, _, scored, arrays = _fitted(study)
+        analysis = study.start(self, scored, layers=f"{layers[0]}-{layers[-1]}", strengths=_strengths(study))
+        if (artifacts := study.options.artifacts) and study.checkpoint.folders:
+            save_interventions(study, artifacts / file_name(analysis.dataset) / analysis.folder)
         names = {name: (*trial, "directions") for name, trial in _trials(study).items()}
         names |= {name + RANDOM: (*trial, "random") for name, trial in _trials(study).items()}
         settings = {"layers": layers, "trials": list(names.values())}
         probes = [Probe("sweep", (clip,), settings, arrays) for clip in study.clips(scored)]
         results = study.probe(probes, "Intervening")
         trials = {name: [r for result in results for r in result["trials"][index]] for index, name in enumerate(names)}
-        analysis = study.start(self, scored, layers=f"{layers[0]}-{layers[-1]}", strengths=_strengths(study))
         add_interventions(analysis, scored, [reading for result in results for reading in result["clean"]], trials)
         return analysis
 
