@@ -31,6 +31,7 @@ from avconflict.models.loading import load_family
 from avconflict.models.probes import heads, lens, patching, readout, steering
 from avconflict.models.probes.subject import Subject
 from avconflict.models.probes.subject import run as run_probe
+from avconflict.models.probes.trace import Trace
 from avconflict.models.tokens import Modality, join
 
 WRITERS = {"mini": write_tiny_mini, "qwen2.5": write_qwen25_omni, "qwen3": write_qwen3_omni, "gemma": write_gemma4}
@@ -226,6 +227,23 @@ def test_markup_before_the_first_word_becomes_part_of_the_question(subject, monk
     monkeypatch.setattr(subject.readout, "text", lambda token: "**" if token == answer.tokens[0] else "Yes")
     trace = subject.trace(FIRST, PROMPTS[:1], [])
     assert trace.questions == [[*ids, answer.tokens[0]]] and int(trace.logits.argmax()) == answer.tokens[1]
+
+
+@only_mini
+@pytest.mark.parametrize("measure", [heads.means, steering.fit])
+def test_a_probe_over_many_clips_holds_one_pass_at_a_time(subject, measure, monkeypatch):
+    alive, counts, start = weakref.WeakSet(), [], Trace.__init__
+
+    def counted(trace, *arguments, **options):
+        alive.add(trace)
+        counts.append(len(alive))
+        start(trace, *arguments, **options)
+
+    monkeypatch.setattr(Trace, "__init__", counted)
+    monkeypatch.setattr(readout, "MAX_LEAD_IN", 1)
+    monkeypatch.setattr(subject.readout, "_leads_in", lambda token: True)
+    measure(subject, Probe("", (CLIP, CLIP), {"layers": [0], "text_only": False}))
+    assert counts == [1] * 4
 
 
 @only_mini

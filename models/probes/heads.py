@@ -57,6 +57,7 @@ def means(subject: Subject, probe: Probe) -> dict[str, str]:
         count += int(weights.sum())
         for layer in layers:
             sums[layer] = sums.get(layer, 0) + weights @ trace.states["heads", layer].cpu().double()
+        del trace  # Or two clips' activations would be held at once.
     return {str(layer): encode_array((sums[layer] / count).numpy()) for layer in layers}
 
 

@@ -41,6 +41,7 @@ class Readout:
             if longer == questions:
                 return traced
             questions = longer
+            del traced  # A long clip's activations may not fit twice.
         return trace(questions)
 
     def _leads_in(self, token: int) -> bool:

@@ -23,6 +23,7 @@ def fit(subject: Subject, probe: Probe) -> dict[str, str]:
         by_layer = [trace.states["output", layer][trace.answer_rows].float().cpu() for layer in layers]
         states.append(torch.stack(by_layer, 1))
         gaps += [gap for gap, _ in subject.readout.read(trace.logits)]
+        del trace  # Or two clips' activations would be held at once.
     ranked = torch.cat(states)[np.argsort(gaps, kind="stable")].numpy()
     half = len(ranked) // 2
     directions = ranked[half:].mean(0) - ranked[:half].mean(0)
