@@ -110,5 +110,5 @@ def in_installed_order(folder: Path, saved: dict[str, Tensor], modules: Mapping[
 
 
 def _is_early(version: object) -> bool:
-    """Versions are recorded since 0.18."""
-    return not version or str(version).startswith("0.18.")
+    """Versions are recorded since the development builds that led to 0.18."""
+    return not version or str(version).startswith(("0.17.", "0.18."))

@@ -150,7 +150,8 @@ class Adapters:
         except BaseException as error:
             self.use(None)
             self._wrappers.pop(folder, None)
-            if isinstance(error, ValueError | TypeError) and not isinstance(error, InputError):
+            self._pefts.pop(folder, None)
+            if isinstance(error, ValueError | TypeError):
                 raise InputError(f"{folder}: the adapter cannot be loaded: {error}") from error
             raise
 

@@ -115,7 +115,10 @@ def test_lora_on_each_expert_equals_the_checkpoint_merged_by_hand(
         load(adapter)
 
 
-@pytest.mark.parametrize(("version", "formula"), [("0.18.1", "ore,eri->eio"), ("0.20.0", "ore,eri->eoi")])
+@pytest.mark.parametrize(
+    ("version", "formula"),
+    [("0.17.2.dev0@UNKNOWN", "ore,eri->eio"), ("0.18.1", "ore,eri->eio"), ("0.20.0", "ore,eri->eoi")],
+)
 def test_stacked_experts_are_read_as_the_peft_that_saved_them_meant(version, formula, folders, uneven_clip, tmp_path):
     """These tensors are square, so that the other reading would fit too."""
     torch.manual_seed(0)
