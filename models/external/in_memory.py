@@ -13,22 +13,29 @@ from avconflict.harness.model.external import PYTHON, External
 from avconflict.harness.model.in_memory import Live
 from avconflict.harness.model.jobs import Job, Outcome
 
-from .interface import ClipFailed, Patience
-from .runner import RunningModel, description_of
+from .answering import Answering
+from .interface import ClipFailed
+from .runner import description_of
 
 
 @contextmanager
 def adopted(model: Any, processor: Any) -> Iterator[Live]:
     if processor is not None:
         raise InputError(f"{type(model).__name__} has answer(clip, prompts), so it takes no processor")
-    running = _RunningObject(model)
+    guarded = _Guarded(model)
+    description = description_of(External(PYTHON, type(model).__name__, (), Path.cwd()), guarded, 0)
+    answering = Answering(guarded, description)
+
+    def run(job: Job) -> Outcome:
+        return Outcome({key: reply for wanted in job.clips for key, reply in answering.answer(wanted).items()})
+
     with ExitStack() as undo:
         if "torch" in sys.modules:
             from ..borrowing import borrowed_process, evaluating, every_module
 
             undo.enter_context(borrowed_process())
             undo.enter_context(evaluating(every_module()))
-        yield Live(PYTHON, running.description.hears, running.run, description=running.description)
+        yield Live(PYTHON, description.hears, run, description=description)
 
 
 class _Guarded:
@@ -43,13 +50,3 @@ class _Guarded:
             return self._model.answer(clip, prompts)
         except Exception as error:
             raise ClipFailed(f"{type(error).__name__}: {error}") from error
-
-
-class _RunningObject(RunningModel):
-    def __init__(self, model: Any) -> None:
-        self._name, self._model = type(model).__name__, _Guarded(model)
-        self._patience = Patience()
-        self.description = description_of(External(PYTHON, self._name, (), Path.cwd()), self._model, 0)
-
-    def run(self, job: Job) -> Outcome:
-        return Outcome({key: reply for wanted in job.clips for key, reply in self.answer(wanted).items()})
