@@ -14,13 +14,14 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from support.made_up import question_rows, write_json
+from support.running import started_here
 from support.suite import DEMO_VIDEOS
 
 from avconflict.harness.base import registry
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.files import file_name
 from avconflict.harness.compute.cache import parse_size
-from avconflict.harness.compute.devices import Placement, place_replicas
+from avconflict.harness.compute.devices import place_replicas
 from avconflict.harness.compute.fill import Failure
 from avconflict.harness.data.datasets import load_dataset
 from avconflict.harness.data.prompting import Prompt, Prompting
@@ -39,7 +40,6 @@ from avconflict.harness.model.variants import read_record, write_record
 from avconflict.harness.results.baselines import compare
 from avconflict.harness.results.files import read_results
 from avconflict.harness.results.verdict import Strictness
-from avconflict.models.external.runner import RunningModel
 from avconflict.training.recipe import Recipe, load_recipe
 
 STORED = Path(__file__).parent / "data" / "stored" / "1"
@@ -323,13 +323,7 @@ def test_a_workers_lines(folder, greeting, reply):
     saved(folder / "lines", b"@avconflict %s\n@avconflict %s\n" % (greeting, reply))
     model = parse_model("worker:sh -c 'cat lines; read request'", folder).external
     request = Request("key", None, PLAIN, Prompt("Dog?", 8))
-    with suppress(InputError):
-        running = RunningModel(model, Inputs(), Placement(("cpu",), 1))
-        try:
-            (result,) = running.answer(
-                ClipRequests(ClipFiles.of(min(DEMO_VIDEOS.iterdir())), Inputs(), (request,))
-            ).values()
-        finally:
-            if process := running._model._process:
-                process.lost("")
+    with suppress(InputError), started_here(model) as running:
+        clip = ClipFiles.of(min(DEMO_VIDEOS.iterdir()))
+        (result,) = running.answer(ClipRequests(clip, Inputs(), (request,))).values()
         assert isinstance(result, Failure) or result.text.encode().decode() == result.text

@@ -7,12 +7,11 @@ import weakref
 import pytest
 import torch
 from support.oracle import shallow_checkpoint
-from support.running import replicas_here, run_prompts
+from support.running import replicas_here, run_prompts, started_here
 from support.stand_in_server import serving
 from support.suite import DEMO_VIDEOS
 
 import avconflict
-from avconflict.harness.compute.devices import Placement
 from avconflict.harness.data.prompting import Prompt, Prompting
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.perturbations import Inputs
@@ -23,7 +22,6 @@ from avconflict.harness.model.jobs import ClipRequests, Request
 from avconflict.models import packing
 from avconflict.models.decoding import mad
 from avconflict.models.decoding.passes import Pass
-from avconflict.models.external.runner import RunningModel
 from avconflict.models.loaded_model import LoadedModel
 from avconflict.models.loading import load_family
 from avconflict.models.tokens import Modality
@@ -132,9 +130,9 @@ def test_few_noised_prefixes_are_held_at_once(family, monkeypatch):
 
 
 def ask(spec, folder, clip=CLIP):
-    running = RunningModel(parse_external(spec, folder, Serving()), Inputs(), Placement(("cpu",), 1))
     requests = tuple(Request(str(n), None, PLAIN, prompt) for n, prompt in enumerate(PROMPTS[:2]))
-    return list(running.answer(ClipRequests(clip, Inputs(), requests)).values())
+    with started_here(parse_external(spec, folder, Serving())) as running:
+        return list(running.answer(ClipRequests(clip, Inputs(), requests)).values())
 
 
 @pytest.mark.parametrize(

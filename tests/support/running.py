@@ -18,6 +18,8 @@ from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
 from avconflict.models import runner
+from avconflict.models.external.own_code import OwnCode
+from avconflict.models.external.runner import RunningModel
 
 
 def run_job(family, checkpoint, clips, decoder="greedy", question="Rain?", steps=1, top=0, **inputs):
@@ -62,6 +64,19 @@ def replicas_here():
     runner._loaded.clear()
     with patch.multiple(pool, Replica=_ReplicaHere, stop_replicas=lambda _: runner._loaded.clear()):
         yield
+
+
+@contextmanager
+def started_here(model):
+    """A worker or an endpoint. Unlike a replica, this process goes on, so it must be left as it was found."""
+    with patch.object(OwnCode, "watch_this_process"):
+        running = RunningModel(model, Inputs(), Placement(("cpu",), 1))
+    with running._held:
+        try:
+            yield running
+        finally:
+            if process := getattr(running._model, "_process", None):
+                process.lost("the test is over")
 
 
 def _finished(folder, main):
