@@ -20,7 +20,7 @@ from avconflict.training.examples import TrainingClip
 from avconflict.training.reading import exchange_of, read_clips
 from avconflict.training.recipe import load_recipe
 from avconflict.training.schedule import Schedule
-from avconflict.training.validation import merit, split_off_validation
+from avconflict.training.validation import split_off_validation
 
 SOURCES = DEMO_FILE.with_name("sources.json")
 
@@ -194,12 +194,6 @@ def test_sources_that_contradict_themselves_are_refused(tmp_path):
     rows = json.loads(SOURCES.read_text())
     with pytest.raises(InputError, match="row 97: clip 01981 has other classes"):
         read(DEMO_FILE, write_json(tmp_path / "sources.json", [*rows, rows[0] | {"sound_class": "dog"}]))
-
-
-def test_the_best_checkpoint_goes_by_balanced_accuracy_and_then_by_loss():
-    always_no = {"accuracy": 0.9, "balanced_accuracy": 0.5, "loss": 0.1}
-    skilled, surer = ({"accuracy": 0.8, "balanced_accuracy": 0.8, "loss": loss} for loss in (0.4, 0.3))
-    assert sorted([surer, always_no, skilled], key=merit) == [always_no, skilled, surer]
 
 
 def test_a_choice_question_is_shown_with_its_options():

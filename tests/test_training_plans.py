@@ -19,6 +19,7 @@ from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.options import Options
 from avconflict.harness.data.datasets import DEMOS
 from avconflict.training import loop, stages, summary
+from avconflict.training.kept import Keeper
 from avconflict.training.plan import Stage, make_plan
 from avconflict.training.stages import train
 
@@ -58,7 +59,7 @@ def test_a_run_stopped_before_its_checkpoint_resumes_and_names_what_was_changed(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "keep", stop)
+        patch.setattr(Keeper, "keep", stop)
         train(stage)
     with pytest.raises(InputError, match=r"settings: data, seed \(it was 0\) and suffix"):
         train(replace(stage, settings=SETTINGS | {"seed": 1}, options=replace(OPTIONS, suffix="Yes or no?")))

@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,7 +21,7 @@ from avconflict.harness.base.text import listed
 from avconflict.harness.model.variants import TrainingRecord
 from avconflict.models.tensors import write_tensors
 
-from .kept import keep
+from .kept import Keeper
 from .loss import Objective
 from .plan import Plan
 from .subject import Subject
@@ -82,6 +81,7 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.recipe, self.schedule, self._out = self.plan.recipe, self.plan.schedule, self.plan.stage.out
+        self._keeper = Keeper(self._out, self.trained.save)
         groups = [*self.trained.lora.values(), *self.trained.time_embeddings], self.trained.projectors
         self._weights, self._parameters = self.trained.weights, [weight for group in groups for weight in group]
         self._rates = self.recipe.learning_rate, self.recipe.projector_learning_rate
@@ -146,7 +146,7 @@ class Trainer:
         self.accelerator.log({f"validation/{name}": value for name, value in metrics.items()}, step)
         record = self.record.model_copy(update={"validation": metrics})
         if self.accelerator.is_main_process:
-            keep(self._out, step, partial(self.trained.save, record))
+            self._keeper.keep(step, record)
         return record
 
     def _save_state(self, identity: str, step: int) -> None:

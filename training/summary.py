@@ -66,7 +66,8 @@ def closing(plan: Plan) -> str:
         for name in INPUT_OPTIONS
         if (value := getattr(options, name)) != getattr(Options, name)
     ]
-    best, scored = best_step(out), validations(out)
+    scored = validations(out)
+    best = best_step(scored) if scored else None
     model = checkpoint_folder(out, best) if best else out
     advice = "Evaluate it with " + escaped(shlex.join([f"--av-model={model}", *settings]))
     if not best:
