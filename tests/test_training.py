@@ -27,9 +27,9 @@ from avconflict.harness.model.variants import read_record
 from avconflict.models.loading import load_family
 from avconflict.training import stages
 from avconflict.training.examples import as_recorded
-from avconflict.training.loop import STATE_FILE
 from avconflict.training.loss import Likelihood
 from avconflict.training.plan import Stage, make_plan
+from avconflict.training.resuming import STATE_FILE
 from avconflict.training.stages import train
 
 SOURCES = DEMO_FILE.with_name("sources.json")

@@ -18,9 +18,10 @@ from transformers import SmolVLMForConditionalGeneration
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.options import Options
 from avconflict.harness.data.datasets import DEMOS
-from avconflict.training import loop, stages, summary
+from avconflict.training import stages, summary
 from avconflict.training.kept import Keeper
 from avconflict.training.plan import Stage, make_plan
+from avconflict.training.resuming import STATE_FILE
 from avconflict.training.stages import train
 
 OPTIONS = Options(videos=DEMO_VIDEOS, dtype="float32", frames=2, max_seconds=1)
@@ -76,10 +77,10 @@ def test_what_would_fail_later_is_refused_before_the_model_loads(stage, tmp_path
     with pytest.raises(InputError, match="only LoRA adapters that leave the base"):
         train(replace(stage, model=str(adapter)))
     stage.out.mkdir()
-    save_file({}, stage.out / loop.STATE_FILE, {"identity": "0f", "step": "50"})
+    save_file({}, stage.out / STATE_FILE, {"identity": "0f", "step": "50"})
     with pytest.raises(InputError, match="another release's unfinished run"):
         train(stage)
-    (stage.out / loop.STATE_FILE).write_bytes(b"cut")
+    (stage.out / STATE_FILE).write_bytes(b"cut")
     with pytest.raises(InputError, match="cannot be read"):
         train(stage)
 

@@ -1,36 +1,28 @@
-"""The optimization loop, the same for every stage and family, and the state that it resumes from."""
+"""The optimization loop, the same for every stage and family."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast, gather_object
 from peft.helpers import disable_input_dtype_casting
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file
 from torch import Tensor
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.progress import progress_bar
-from avconflict.harness.base.text import listed
 from avconflict.harness.model.variants import TrainingRecord
-from avconflict.models.tensors import write_tensors
 
 from .kept import Keeper
 from .loss import Objective
 from .plan import Plan
+from .resuming import load_state, save_state, saved_step
 from .subject import Subject
 from .trainable import Trained
 from .validation import validate
 
-STATE_FILE = "unfinished.state"
-STATE_SCHEMA = "2"
-FREE_TO_CHANGE = ("save_every", "micro_batch_size", "gradient_checkpointing")
 WARMUP_SHARE = 0.05
 MAX_GRADIENT_NORM = 1.0
 
@@ -40,34 +32,6 @@ Shared = TypeVar("Shared")
 def learning_rate_factor(step: int, steps: int) -> float:
     """A linear warm-up, then half a cosine."""
     return min(1, (step + 1) / (WARMUP_SHARE * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
-
-
-def identity_of(record: TrainingRecord) -> str:
-    """All that the weights depend on, under the names that a message gives."""
-    settings = {name: value for name, value in record.settings.items() if name not in FREE_TO_CHANGE}
-    inputs = {"method": record.stage, "model": record.started_from, "data": record.data["fingerprint"]}
-    return json.dumps(inputs | settings)
-
-
-def saved_step(folder: Path, identity: str) -> int:
-    """The number of steps done, or 0 if there is no state."""
-    path = folder / STATE_FILE
-    if not path.exists():
-        return 0
-    try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"{path}: cannot be read, so the run cannot resume; choose another --out: {error}") from None
-    if metadata.get("schema") != STATE_SCHEMA:
-        raise InputError(f"{folder}: holds another release's unfinished run; finish it with that, or use another --out")
-    then, now = json.loads(metadata["identity"]), json.loads(identity)
-    if changed := [name for name in then | now if then.get(name) != now.get(name)]:
-        was = (own if own in ("model", "data") else f"{own} (it was {then.get(own, 'unset')})" for own in changed)
-        raise InputError(
-            f"{folder}: holds an unfinished run with other data or settings: {listed(was)}; use those, or another --out"
-        )
-    return int(metadata["step"])
 
 
 @dataclass
@@ -93,7 +57,7 @@ class Trainer:
         if len(set(gather_object([done]))) > 1:
             raise InputError(f"{self._out}: not every process sees the saved state; put --out on a shared disk")
         if done:
-            self._load_state()
+            load_state(self._out, self._weights, self._optimizer)
         # Each process made its own start, and on GPUs those need not agree to the last bit.
         broadcast([weight.data for weight in self._weights.values()])
 
@@ -108,7 +72,7 @@ class Trainer:
                     raise InputError(f"out of memory; {advice}") from None
                 if step % self.recipe.save_every == 0 or step == steps:
                     if self.accelerator.is_main_process:
-                        self._save_state(identity, step)
+                        save_state(self._out, identity, step, self._weights, self._optimizer)
                     record = self._keep(step)
                 advance(1)
         return record
@@ -148,27 +112,6 @@ class Trainer:
         if self.accelerator.is_main_process:
             self._keeper.keep(step, record)
         return record
-
-    def _save_state(self, identity: str, step: int) -> None:
-        """As one file that is replaced whole."""
-        tensors = {f"weights/{name}": tensor for name, tensor in self._weights.items()}
-        for index, moments in self._optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
-        write_tensors(
-            self._out / STATE_FILE, tensors, {"schema": STATE_SCHEMA, "identity": identity, "step": str(step)}
-        )
-
-    @torch.no_grad()
-    def _load_state(self) -> None:
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in load_file(self._out / STATE_FILE).items():
-            kind, _, name = key.partition("/")
-            if kind == "weights":
-                self._weights[name].copy_(tensor)
-            else:
-                index, _, moment = name.partition("/")
-                moments.setdefault(int(index), {})[moment] = tensor.clone()
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
     def _my_share(self, items: Sequence[Shared]) -> Sequence[Shared]:
         return items[self.accelerator.process_index :: self.accelerator.num_processes]

@@ -18,9 +18,10 @@ from . import summary, trainable
 from .alignment import align_projectors
 from .counterfactuals import RATES
 from .features import Features
-from .loop import STATE_FILE, Trainer, identity_of, saved_step
+from .loop import Trainer
 from .loss import Likelihood, Objective, Preference
 from .plan import Plan, Stage, make_plan
+from .resuming import STATE_FILE, identity_of, saved_step
 from .subject import Subject
 
 LOGS = "logs"
