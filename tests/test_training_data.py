@@ -15,7 +15,7 @@ from avconflict.harness.data.prompting import Prompting
 from avconflict.harness.data.questions import CAPTION_TASK, MATCHING_TASK, SIGHT_TASK, SOUND_TASK, Question
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.training.classes import with_classes
-from avconflict.training.counterfactuals import Counterfactuals
+from avconflict.training.counterfactuals import Counterfactuals, impossible_rates
 from avconflict.training.examples import TrainingClip
 from avconflict.training.reading import exchange_of, read_clips
 from avconflict.training.recipe import load_recipe
@@ -121,7 +121,7 @@ def test_without_classes_recorded_conflicts_count_toward_the_rate_and_length_giv
 
 def test_a_counterfactual_that_the_data_cannot_give_is_off_by_default_and_refused_if_asked_for():
     captions = [replace(c, exchanges=[e for e in c.exchanges if not e.choices], sound_class=None) for c in CLIPS]
-    impossible = Counterfactuals(captions, Prompting()).impossible
+    impossible = impossible_rates(captions)
     default = load_recipe("lora", "mini", None, {}, None, impossible)
     assert (default.swap_rate, default.mute_rate, default.blank_rate) == (0, 0, 0)
     with pytest.raises(InputError, match="mute_rate must be 0: no Yes/No question"):

@@ -10,23 +10,30 @@ from avconflict.harness.data.senses import OTHER, SENSES, Sense
 
 from .examples import Sample, TrainingClip, as_recorded
 from .recipe import Recipe
-from .swapping import swapper_for
+from .swapping import can_swap, swapper_for
 
 RATES: dict[Sense, str] = {"sound": "mute_rate", "picture": "blank_rate"}
+SAMPLES = {"swap_rate": "swapped", "mute_rate": "silent", "blank_rate": "black"}
+"""What each rate's samples are called."""
+
+
+def impossible_rates(clips: Sequence[TrainingClip], *, hears: bool = True) -> dict[str, str]:
+    """For each rate that must be 0, why."""
+    causes = {
+        rate: f"no Yes/No question asks what the {sense} holds"
+        for sense, rate in RATES.items()
+        if not any(emptied(as_recorded(clip), sense) for clip in clips)
+    }
+    if not hears:
+        causes |= dict.fromkeys(("swap_rate", "mute_rate"), "the model cannot hear")
+    elif not can_swap(clips):
+        causes["swap_rate"] = "no other clip's sound would change a known answer"
+    return causes
 
 
 class Counterfactuals:
     def __init__(self, clips: Sequence[TrainingClip], prompting: Prompting, *, hears: bool = True) -> None:
         self._swapper = swapper_for(clips, prompting) if hears else None
-        self.impossible = {}
-        """For each rate that must be 0, why."""
-        for sense, rate in RATES.items():
-            if not any(clip.claims(sense) and getattr(clip.files, sense) for clip in clips):
-                self.impossible[rate] = f"no Yes/No question asks what the {sense} holds"
-        if not self._swapper:
-            self.impossible["swap_rate"] = "no other clip's sound would change a known answer"
-        if not hears:
-            self.impossible |= dict.fromkeys(("swap_rate", "mute_rate"), "the model cannot hear")
 
     def draw(self, clip: TrainingClip, recipe: Recipe, random: Random) -> Sample:
         swapper = self._swapper if recipe.swap_rate else None
@@ -50,7 +57,7 @@ class Counterfactuals:
 
 def emptied(sample: Sample, sense: Sense) -> Sample | None:
     """Every claim about that sense is false. Questions on the other stay, or the lesson would be to say No to all."""
-    claims = [own.answered(NO) for own in sample.exchanges if own.sense == sense and own.subject is not None]
+    claims = [own.answered(NO) for own in sample.exchanges if own.claims(sense)]
     if not claims or not getattr(getattr(sample, sense).files, sense):
         return None
     kept = [own for own in sample.exchanges if own.sense == OTHER[sense]]

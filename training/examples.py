@@ -36,6 +36,10 @@ class Exchange:
     def needs_sound(self) -> bool:
         return self.sense == "sound" or self.task in (MATCHING_TASK, CAPTION_TASK)
 
+    def claims(self, sense: Sense) -> bool:
+        """Its Yes says that this sense holds its subject."""
+        return self.sense == sense and self.subject is not None
+
     def answered(self, answer: str) -> "Exchange":
         return replace(self, answer=answer)
 
@@ -57,11 +61,12 @@ class TrainingClip:
     """Another class may be a synonym, so only those that the data pairs are known to conflict."""
     is_for_testing: bool = False
 
+    @property
+    def has_both(self) -> bool:
+        return bool(self.files.picture and self.files.sound)
+
     def about(self, sense: Sense) -> list[Exchange]:
         return [exchange for exchange in self.exchanges if exchange.sense == sense]
-
-    def claims(self, sense: Sense) -> list[Exchange]:
-        return [exchange for exchange in self.about(sense) if exchange.subject is not None]
 
     def said(self, sense: Sense, answer: str) -> set[str]:
         """With Yes what the sense is known to hold, and with No what it is known to lack."""

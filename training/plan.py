@@ -27,7 +27,7 @@ from avconflict.models.adapter_files import read_config
 from avconflict.models.projector_family import ProjectorFamily
 
 from .classes import with_classes
-from .counterfactuals import Counterfactuals
+from .counterfactuals import SAMPLES, Counterfactuals, impossible_rates
 from .examples import Exchange, TrainingClip
 from .reading import read_clips
 from .recipe import REMEDIES, Recipe, load_recipe
@@ -36,7 +36,6 @@ from .validation import Case, split_off_validation, validation_cases
 
 # The stage that makes a base model such as `mini`: projectors only, no adapter.
 PROJECTORS = "projectors"
-SAMPLES = {"swap_rate": "swapped", "mute_rate": "silent", "blank_rate": "black"}
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,7 @@ def make_plan(stage: Stage) -> Plan:
     clips, digests = _checked(clips, start, options)
     clips = _without_test_clips(clips, remarks, stage.data)
 
-    impossible = Counterfactuals(clips, prompting, hears=start.base.hears).impossible
+    impossible = impossible_rates(clips, hears=start.base.hears)
     if not _has_projectors(start):
         impossible |= dict.fromkeys(("projector_learning_rate", "align_steps"), "only its LoRA can be trained")
     recipe = load_recipe(stage.name, start.base.family, stage.recipe, stage.settings, start.variant, impossible)

@@ -9,9 +9,9 @@ from tabulate import tabulate
 from avconflict.harness.base.options import Options
 from avconflict.harness.base.text import counted, escaped, listed
 
-from .counterfactuals import RATES
+from .counterfactuals import RATES, SAMPLES
 from .kept import best_step, checkpoint_folder, validations
-from .plan import SAMPLES, Plan
+from .plan import Plan
 
 COLUMNS = {
     "accuracy": "As recorded",

@@ -27,13 +27,19 @@ class Swapper(Protocol):
         """Over all clips, `rate` of the samples conflict."""
 
 
+def can_swap(clips: Sequence[TrainingClip]) -> bool:
+    """Whether another clip's sound would change anything that is asked."""
+    clips = [clip for clip in clips if clip.has_both]
+    if any(clip.sound_class for clip in clips):
+        return len({clip.sound_class for clip in clips}) > 1
+    return len(clips) > 1 and any(own.is_matching or own.sense == "sound" for clip in clips for own in clip.exchanges)
+
+
 def swapper_for(clips: Sequence[TrainingClip], prompting: Prompting) -> Swapper | None:
-    """None if nothing that is asked would change."""
-    clips = [clip for clip in clips if clip.files.picture and clip.files.sound]
-    if len({clip.sound_class for clip in clips}) > 1:
-        return ByClass(clips, prompting)
-    is_asked = any(own.is_matching or own.sense == "sound" for clip in clips for own in clip.exchanges)
-    return ByQuestions(clips) if is_asked and len(clips) > 1 and not clips[0].sound_class else None
+    if not can_swap(clips):
+        return None
+    clips = [clip for clip in clips if clip.has_both]
+    return ByClass(clips, prompting) if clips[0].sound_class else ByQuestions(clips)
 
 
 class ByClass:
@@ -63,7 +69,7 @@ class ByClass:
 
     def sample(self, picture: TrainingClip, rate: float, random: Random) -> Sample:
         seen = str(picture.picture_class)
-        if not (picture.files.picture and picture.files.sound and (unlike := self._unlike(seen, self._heard))):
+        if not (picture.has_both and (unlike := self._unlike(seen, self._heard))):
             return as_recorded(picture)
         swapped = random.random() < rate or seen not in self._heard
         heard = random.choice(unlike) if swapped else seen
@@ -103,9 +109,9 @@ class ByQuestions:
         self._conflicting = sum(clip.condition == "conflict" for clip in clips) / len(clips)
 
     def sample(self, picture: TrainingClip, rate: float, random: Random) -> Sample:
-        can_swap = picture.condition != "conflict" and picture.files.picture and picture.files.sound
+        is_swappable = picture.condition != "conflict" and picture.has_both
         is_due = random.random() * (1 - self._conflicting) < rate - self._conflicting
-        if not (can_swap and is_due and (sound := self._donor(picture, random))):
+        if not (is_swappable and is_due and (sound := self._donor(picture, random))):
             return as_recorded(picture)
         matching = [own.answered(NO) for own in picture.exchanges if own.is_matching]
         exchanges = (*picture.about("picture"), *sound.about("sound"), *matching)
@@ -135,8 +141,9 @@ def _wordings_by_class(clips: Sequence[TrainingClip], sense: Sense) -> dict[str,
     by_subject: dict[str | None, list[Exchange]] = defaultdict(list)
     for clip in clips:
         members[getattr(clip, f"{sense}_class")].append(clip)
-        for exchange in clip.claims(sense):
-            by_subject[exchange.subject].append(exchange)
+        for exchange in clip.exchanges:
+            if exchange.claims(sense):
+                by_subject[exchange.subject].append(exchange)
     held = {name: Counter(s for clip in own for s in sorted(clip.said(sense, YES))) for name, own in members.items()}
     holders = Counter(subject for counts in held.values() for subject in counts)
     found = {}
