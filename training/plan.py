@@ -1,7 +1,7 @@
 """All that is settled, or refused, before a model is loaded."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,9 @@ from avconflict.harness.base import registry
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.files import digest, read_json_object
 from avconflict.harness.base.options import Options
-from avconflict.harness.base.text import counted, listed
-from avconflict.harness.compute.devices import Placement, core_count
-from avconflict.harness.compute.pool import Pool
-from avconflict.harness.compute.store import cache_folder, open_store
+from avconflict.harness.base.text import listed
 from avconflict.harness.data.prompting import Prompting
 from avconflict.harness.datatools.for_training import training_prompting
-from avconflict.harness.media.check import check_media
-from avconflict.harness.media.clip_files import MAX_BYTES
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import Checkpoint
 from avconflict.harness.model.intake import refuse_settings
@@ -28,11 +23,12 @@ from avconflict.models.projector_family import ProjectorFamily
 
 from .classes import with_classes
 from .counterfactuals import SAMPLES, Counterfactuals, impossible_rates
-from .examples import Exchange, TrainingClip
+from .examples import TrainingClip
 from .reading import read_clips
 from .recipe import REMEDIES, Recipe, load_recipe
 from .schedule import Schedule
-from .validation import Case, split_off_validation, validation_cases
+from .selection import Selection
+from .validation import Case, validation_cases
 
 # The stage that makes a base model such as `mini`: projectors only, no adapter.
 PROJECTORS = "projectors"
@@ -57,6 +53,8 @@ class Plan:
     stage: Stage
     start: Checkpoint
     recipe: Recipe
+    fusion: Fusion | None
+    """None where the model's own projectors stay as they are."""
     inputs: Inputs
     prompting: Prompting
     training: list[TrainingClip]
@@ -64,25 +62,17 @@ class Plan:
     schedule: Schedule
     cases: list[Case]
     digests: dict[Path, str]
+    trained_on: frozenset[str]
+    """Marks of the clips' files, in this run and those before it."""
     remarks: list[str]
     """What is left out, and why."""
 
-    @property
-    def fusion(self) -> Fusion | None:
-        """None where the model's own projectors stay as they are."""
-        if self.stage.name not in REMEDIES:
-            return self.recipe.fusion(self.stage.name)
-        earlier = read_record(self.start.variant) if self.start.variant else None
-        return (earlier and earlier.fusion) or (Fusion() if self.recipe.projector_learning_rate else None)
-
     def record(self, dtype: str) -> TrainingRecord:
         stage, start, digests = self.stage, self.start, self.digests
-        earlier = read_record(start.variant or start.base.folder())
         content = [
             (clip.files.content(digests), clip.picture_class, clip.sound_class, repr(clip.exchanges))
             for clip in self.training
         ]
-        marks = {clip_mark(digests[path]) for clip in self.training for path in clip.files.paths}
         wording = {name: value for name, value in vars(self.prompting).items() if value != getattr(Prompting, name)}
         given = self.inputs.provenance(("system_prompt", "frames")) | wording
         return TrainingRecord(
@@ -92,70 +82,54 @@ class Plan:
             fusion=self.fusion,
             data={"file": stage.data.name, "clips": len(self.training), "fingerprint": digest(content)[:16]},
             settings=self.recipe.model_dump() | {"dtype": dtype} | given,
-            trained_on=sorted(marks.union(earlier.trained_on if earlier else [])),
+            trained_on=sorted(self.trained_on),
         )
 
 
 def make_plan(stage: Stage) -> Plan:
-    options, start, remarks = stage.options, _trainable(stage), list[str]()
-    prompting = training_prompting(options)
+    options, start = stage.options, _trainable(stage)
+    prompting, hears = training_prompting(options), start.base.hears
     clips = with_classes(read_clips(stage.data, options.videos, prompting), stage.data, stage.sources)
-    for reason, is_unusable in _unusable(stage, start):
-        clips = _without(clips, is_unusable, reason, remarks, stage.data)
-    clips, digests = _checked(clips, start, options)
-    clips = _without_test_clips(clips, remarks, stage.data)
+    chosen = Selection(clips, stage.data)
+    if stage.name in REMEDIES and not hears:
+        reason = "they need the sound, which this model could only learn to guess"
+        chosen.drop_questions(lambda own: own.needs_sound, reason)
+    if stage.name == "dpo":
+        reason = "they are open, so no wrong answer is known to prefer theirs to"
+        chosen.drop_questions(lambda own: not own.choices, reason)
+    digests = chosen.check(start, options)
+    chosen.drop_test_clips()
 
-    impossible = impossible_rates(clips, hears=start.base.hears)
+    impossible = impossible_rates(chosen.clips, hears=hears)
+    if stage.name in REMEDIES:
+        chosen.remarks += _on_missing_samples(impossible)
     if not _has_projectors(start):
         impossible |= dict.fromkeys(("projector_learning_rate", "align_steps"), "only its LoRA can be trained")
     recipe = load_recipe(stage.name, start.base.family, stage.recipe, stage.settings, start.variant, impossible)
-    if stage.name in REMEDIES:
-        lacking = {word: impossible[rate] for rate, word in SAMPLES.items() if rate in impossible}
-        for cause in dict.fromkeys(lacking.values()):
-            remarks.append(
-                f"No sample is {listed((word for word in lacking if lacking[word] == cause), 'or')}: {cause}"
-            )
-
-    training, held_out = split_off_validation(clips, recipe.validation_share, recipe.seed)
-    remarks += _on_the_split(clips, training, held_out, recipe)
     earlier = read_record(start.variant or start.base.folder())
-    marks = set(earlier.trained_on if earlier else ())
-    if known := sum(any(clip_mark(digests[path]) in marks for path in clip.files.paths) for clip in held_out):
-        remarks.append(
+
+    training, held_out = chosen.split(recipe.validation_share, recipe.seed)
+    seen_before = frozenset(earlier.trained_on if earlier else ())
+    if known := sum(not seen_before.isdisjoint(_marks([clip], digests)) for clip in held_out):
+        chosen.remarks.append(
             f"The scores will be too high: the starting model was trained on {known:,} of the held-out clips"
         )
-    ours, theirs = (Counterfactuals(part, prompting, hears=start.base.hears) for part in (training, held_out))
-    schedule = Schedule(training, recipe, ours, dropout=stage.name == "amd")
-    cases = validation_cases(held_out, recipe, theirs)
-    inputs = Inputs.of(options)
-    plan = Plan(stage, start, recipe, inputs, prompting, training, held_out, schedule, cases, digests, remarks)
-    before, after = earlier and earlier.fusion, plan.fusion
-    if before and after and before.timed and after.timed and before.steps != after.steps:
-        raise InputError(f"the starting model has {before.steps} time steps; set time_steps to that")
-    return plan
-
-
-def _without_test_clips(clips: list[TrainingClip], remarks: list[str], data: Path) -> list[TrainingClip]:
-    tested = {origin for clip in clips if clip.is_for_testing for origin in (clip.video, *clip.origins)}
-    kept = [clip for clip in clips if tested.isdisjoint((clip.video, *clip.origins))]
-    reason = "each is outside the `train` split, or shares a picture or sound with one that is"
-    if not kept:
-        raise InputError(f"{data}: none of its clips can be trained on: {reason}")
-    if len(kept) < len(clips):
-        remarks.append(_left_out(len(clips) - len(kept), len(clips), "clip", reason))
-    return kept
-
-
-def _on_the_split(clips: Sized, training: Sized, held_out: Sized, recipe: Recipe) -> Iterator[str]:
-    if len(held_out) < recipe.validation_share * len(clips):
-        outcome = "No further clip is held out" if held_out else "No clip is held out, so no checkpoint is marked best"
-        yield f"{outcome}: too few would be left that share no picture or sound with it"
-    if between := len(clips) - len(training) - len(held_out):
-        yield _left_out(between, len(clips), "clip", "each shares a picture or sound with a held-out one")
-
-
-def _left_out(count: int, among: int, noun: str, reason: str) -> str:
-    return f"{count:,} of {counted(among, noun)} {'is' if count == 1 else 'are'} left out: {reason}"
+    ours, theirs = (Counterfactuals(part, prompting, hears=hears) for part in (training, held_out))
+    return Plan(
+        stage=stage,
+        start=start,
+        recipe=recipe,
+        fusion=_fusion(stage.name, recipe, earlier.fusion if earlier and start.variant else None),
+        inputs=Inputs.of(options),
+        prompting=prompting,
+        training=training,
+        held_out=held_out,
+        schedule=Schedule(training, recipe, ours, dropout=stage.name == "amd"),
+        cases=validation_cases(held_out, recipe, theirs),
+        digests=digests,
+        trained_on=seen_before | _marks(training, digests),
+        remarks=chosen.remarks,
+    )
 
 
 def _trainable(stage: Stage) -> Checkpoint:
@@ -185,37 +159,20 @@ def _has_projectors(start: Checkpoint) -> bool:
     return any(isinstance(member, type) and issubclass(member, ProjectorFamily) for member in members)
 
 
-def _unusable(stage: Stage, start: Checkpoint) -> Iterator[tuple[str, Callable[[Exchange], bool]]]:
-    if stage.name in REMEDIES and not start.base.hears:
-        yield "they need the sound, which this model could only learn to guess", lambda own: own.needs_sound
-    if stage.name == "dpo":
-        yield "they are open, so no wrong answer is known to prefer theirs to", lambda own: not own.choices
+def _fusion(stage: str, recipe: Recipe, inherited: Fusion | None) -> Fusion | None:
+    if stage in REMEDIES:
+        return inherited or (Fusion() if recipe.projector_learning_rate else None)
+    fusion = recipe.fusion(stage)
+    if inherited and inherited.timed and fusion.timed and inherited.steps != fusion.steps:
+        raise InputError(f"the starting model has {inherited.steps} time steps; set time_steps to that")
+    return fusion
 
 
-def _without(
-    clips: Sequence[TrainingClip], is_unusable: Callable[[Exchange], bool], reason: str, remarks: list[str], data: Path
-) -> list[TrainingClip]:
-    kept = [replace(clip, exchanges=tuple(own for own in clip.exchanges if not is_unusable(own))) for clip in clips]
-    before, after = (sum(len(clip.exchanges) for clip in own) for own in (clips, kept))
-    if not after:
-        raise InputError(f"{data}: none of its questions can be trained on: {reason}")
-    if after < before:
-        remarks.append(_left_out(before - after, before, "question", reason))
-    return [clip for clip in kept if clip.exchanges]
+def _on_missing_samples(impossible: Mapping[str, str]) -> Iterator[str]:
+    lacking = {word: impossible[rate] for rate, word in SAMPLES.items() if rate in impossible}
+    for cause in dict.fromkeys(lacking.values()):
+        yield f"No sample is {listed((word for word in lacking if lacking[word] == cause), 'or')}: {cause}"
 
 
-def _checked(
-    clips: Sequence[TrainingClip], start: Checkpoint, options: Options
-) -> tuple[list[TrainingClip], dict[Path, str]]:
-    """With their lengths and their tracks' fingerprints, and the digests of their files and the model's."""
-    with open_store(cache_folder(options.cache)) as store, Pool([Placement(("cpu",), core_count())]) as pool:
-        paths = (path for clip in clips for path in clip.files.paths)
-        digests = store.file_digests(start.files) | store.file_digests(paths, MAX_BYTES)
-        checked = check_media({clip.files: start.base.hears for clip in clips}, digests, store, pool)
-
-    def described(clip: TrainingClip) -> TrainingClip:
-        own = checked[clip.files]
-        tracks = filter(None, (own.picture, own.sound if start.base.hears else None))
-        return replace(clip, origins=clip.origins.union(tracks), seconds=own.seconds)
-
-    return list(map(described, clips)), digests
+def _marks(clips: Sequence[TrainingClip], digests: Mapping[Path, str]) -> set[str]:
+    return {clip_mark(digests[path]) for clip in clips for path in clip.files.paths}
