@@ -39,11 +39,12 @@ def test_a_lone_clip_is_trained_on_and_the_run_says_why_none_is_held_out(stage):
     assert "Training on 1 clip with " in said and "1 step of 1 clip." in said and "No clip is held out" in said
 
 
-def test_a_template_is_read_from_its_file(stage, tmp_path):
+def test_a_template_is_read_from_its_file_and_evaluation_is_told_to_use_it(stage, tmp_path):
     (template := tmp_path / "template.txt").write_text("{question}\nPick:\n{options}\n")
     data = write_json(tmp_path / "choice.json", json.loads(DEMOS["demo-choice"].read_text())[:1])
     plan = make_plan(replace(stage, data=data, options=replace(OPTIONS, template=str(template))))
     assert "\nPick:\nA. " in plan.training[0].exchanges[0].question
+    assert summary.closing(plan).endswith(f"/out --av-frames=2 --av-max-seconds=1 --av-template={template}")
 
 
 def test_a_files_test_split_is_not_trained_on(stage):

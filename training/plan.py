@@ -67,21 +67,25 @@ class Plan:
     remarks: list[str]
     """What is left out, and why."""
 
+    @property
+    def input_settings(self) -> dict[str, Any]:
+        """How clips are given and questions worded, by the options' names. Evaluation should be given the same."""
+        wording = {name: value for name, value in vars(self.prompting).items() if value != getattr(Prompting, name)}
+        return self.inputs.provenance(("system_prompt", "frames")) | wording
+
     def record(self, dtype: str) -> TrainingRecord:
         stage, start, digests = self.stage, self.start, self.digests
         content = [
             (clip.files.content(digests), clip.picture_class, clip.sound_class, repr(clip.exchanges))
             for clip in self.training
         ]
-        wording = {name: value for name, value in vars(self.prompting).items() if value != getattr(Prompting, name)}
-        given = self.inputs.provenance(("system_prompt", "frames")) | wording
         return TrainingRecord(
             stage=stage.name,
             base=stage.out.name if stage.name == PROJECTORS else start.base.source,
             started_from=start.fingerprint(digests),
             fusion=self.fusion,
             data={"file": stage.data.name, "clips": len(self.training), "fingerprint": digest(content)[:16]},
-            settings=self.recipe.model_dump() | {"dtype": dtype} | given,
+            settings=self.recipe.model_dump() | {"dtype": dtype} | self.input_settings,
             trained_on=sorted(self.trained_on),
         )
 

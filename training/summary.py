@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from tabulate import tabulate
 
-from avconflict.harness.base.options import Options
 from avconflict.harness.base.text import counted, escaped, listed
 
 from .counterfactuals import RATES, SAMPLES
@@ -22,11 +21,6 @@ COLUMNS = {
 }
 ROWS_SHOWN = 12
 SAMPLES_COUNTED = 1000
-INPUT_OPTIONS = (
-    *("frames", "fps", "max_frames", "max_pixels", "max_seconds", "max_sound_seconds"),
-    *("system_prompt", "suffix", "qa_suffix", "template"),
-)
-"""Evaluation should be given the same."""
 
 
 def opening(plan: Plan, resumed_at: int) -> str:
@@ -63,8 +57,8 @@ def closing(plan: Plan) -> str:
     out, options = plan.stage.out, plan.stage.options
     settings = [
         f"--av-{name.replace('_', '-')}={value}"
-        for name in INPUT_OPTIONS
-        if (value := getattr(options, name)) != getattr(Options, name)
+        for name in plan.input_settings
+        if (value := getattr(options, name)) is not None
     ]
     scored = validations(out)
     best = best_step(scored) if scored else None

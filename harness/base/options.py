@@ -10,6 +10,7 @@ from .errors import InputError
 
 NAMED = "NAME[:key=value,...]"
 MAX_FRAMES = 1024
+BUDGET = ("fps", "max_frames", "max_pixels", "max_seconds", "max_sound_seconds", "makers_inputs")
 
 
 def _option(metavar: str, text: str, default: object = None, **limits: object) -> Any:

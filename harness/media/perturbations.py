@@ -9,14 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.named import Named
-from ..base.options import MAX_FRAMES, Options
+from ..base.options import BUDGET, MAX_FRAMES, Options
 from .clip_files import ClipFiles
 
 if TYPE_CHECKING:
     from .check import CheckedClip
     from .clip import Clip
-
-BUDGET = ("fps", "max_frames", "max_pixels", "max_seconds", "max_sound_seconds", "makers_inputs")
 
 Inspect = Callable[[Collection[ClipFiles]], Mapping[ClipFiles, "CheckedClip | str"]]
 """What each clip holds, or why it cannot be read."""

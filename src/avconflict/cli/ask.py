@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.base.options import Options
+from avconflict.harness.base.options import BUDGET, Options
 
 from .shared_options import with_options
 
@@ -16,7 +16,7 @@ TOP = 5
 
 @with_options(
     *("system_prompt", "frames", "reader", "mute", "blank"),
-    *("fps", "max_frames", "max_pixels", "max_seconds", "max_sound_seconds", "makers_inputs"),
+    *BUDGET,
     *("cache", "devices", "cluster", "dtype", "revision", "timeout", "concurrency"),
     decoder="greedy (default), avcd, vcd, vcd-star or mad",
     perturb="Change the clip, as with mute or blank",

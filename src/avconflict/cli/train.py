@@ -7,13 +7,14 @@ import typer
 from typer import Option
 
 from avconflict.harness.base.allocation import rare_collections
-from avconflict.harness.base.options import Options
+from avconflict.harness.base.options import BUDGET, Options
 
 from .shared_options import with_options
 
 
 @with_options(
-    *("videos", "cache", "dtype", "frames", "fps", "max_frames", "max_pixels", "max_seconds", "max_sound_seconds"),
+    *("videos", "cache", "dtype", "frames"),
+    *(name for name in BUDGET if name != "makers_inputs"),
     *("system_prompt", "suffix", "qa_suffix", "template"),
 )
 def train(
