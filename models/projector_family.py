@@ -79,11 +79,11 @@ class ProjectorFamily(Family):
         width = self.stack.config.hidden_size
         return Connector(copy.deepcopy(source.video), copy.deepcopy(source.audio), fusion, width).eval()
 
-    def prefix(self, features: Mapping[str, Any], inputs: Inputs, dropped: Modality | None = None) -> Tokens:
+    def prefix(self, features: Mapping[str, Any], inputs: Inputs) -> Tokens:
         opening, _ = self._prompt_ids(("",), inputs.system_prompt, bool(features))
         text = self.text(opening, range(len(opening))).embeds
         streams = {modality: features[name] for name, modality in SENSES.items() if name in features}
-        media = self.connector(streams, self.actc_totals(inputs), dropped) if streams else []
+        media = self.connector(streams, self.actc_totals(inputs)) if streams else []
         stretches = [(Modality.TEXT, text), *media]
         embeds = torch.cat([embeds.to(text) for _, embeds in stretches])
         modality = torch.tensor([modality for modality, embeds in stretches for _ in range(len(embeds))])

@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import socket
@@ -11,10 +10,9 @@ import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file
-from support.made_up import write_json
 from support.running import suite_here
 from support.suite import DEMO_VIDEOS, python
-from support.training import losses, trained
+from support.training import losses, trained, write_questions
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM
 
@@ -25,6 +23,7 @@ from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.harness.model.variants import read_record
 from avconflict.models.loading import load_family
+from avconflict.models.tokens import Modality
 from avconflict.training import stages
 from avconflict.training.examples import as_recorded
 from avconflict.training.loss import Likelihood
@@ -39,10 +38,7 @@ SETTINGS = {"steps": 12, "swap_rate": 0.5, "align_steps": 3, "learning_rate": 0.
 @pytest.fixture(scope="module")
 def stage(tiny_mini, tmp_path_factory):
     folder = tmp_path_factory.mktemp("training")
-    rows = [
-        row for row in json.loads(DEMO_FILE.read_text()) if row["video_id"] <= sorted(DEMO_VIDEOS.iterdir())[9].stem
-    ]
-    data = write_json(folder / "data.json", rows)
+    data = write_questions(folder / "data.json", clips=10)
     options = Options(videos=DEMO_VIDEOS, dtype="float32")
     return Stage("actc", data, folder / "actc", str(tiny_mini), SOURCES, settings=SETTINGS, options=options)
 
@@ -116,6 +112,16 @@ def test_reloaded_variants_on_one_base_give_the_trained_logits_and_drop_nothing(
     assert torch.equal(logits(shared), untrained) and not torch.allclose(
         untrained, logits(trainers["amd"].subject.family)
     )
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("dropped", [Modality.VIDEO, Modality.AUDIO])
+def test_a_dropped_sense_leaves_the_time_alone_in_its_places(trainers, dropped):
+    subject, sample = trainers["amd"].subject, samples(trainers["amd"])[0]
+    whole = subject.prefix(sample)
+    expected = whole.embeds.clone()
+    expected[whole.modality == dropped] = subject.family.connector.time_embedding
+    assert torch.equal(subject.prefix(replace(sample, dropped=dropped)).embeds, expected)
 
 
 def test_variants_share_one_load_and_training_clips_are_reported(stage, trainers, tmp_path):

@@ -134,6 +134,15 @@ def test_an_epoch_shows_each_clip_once_in_a_new_order():
     assert sorted(shown[:96]) == sorted(shown[96:]) == [clip.video for clip in CLIPS] and shown[:96] != shown[96:]
 
 
+def test_amd_leaves_a_clip_its_only_sense():
+    clips = [
+        CLIPS[0],
+        *(replace(CLIPS[1], files=replace(CLIPS[1].files, **{own: None})) for own in ("sound", "picture")),
+    ]
+    schedule = Schedule(clips, recipe(p_mask=1, batch_size=30), Counterfactuals(clips, Prompting()), dropout=True)
+    assert all((sample.dropped is not None) == (sample.picture is clips[0]) for sample in schedule.batch(0))
+
+
 def test_validation_clips_share_no_recording_with_training_clips(tmp_path):
     rows = json.loads(SOURCES.read_text())
     sources = [row | {"picture": min(row["video_id"], row["same_picture_as"])} for row in rows]

@@ -20,7 +20,7 @@ from avconflict.harness.compute.features_folder import FeaturesFolder
 from avconflict.harness.data.senses import Sense
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.perturbations import Inputs
-from avconflict.models.family import Family
+from avconflict.models.family import SENSES, Family
 from avconflict.models.loaded_model import LoadedModel, View
 
 from .examples import Sample, TrainingClip
@@ -38,10 +38,11 @@ class Features:
         self._variant, self._inputs, self._view = variant, inputs, lru_cache(VIEWS_KEPT)(self._open)
 
     def of_sample(self, sample: Sample) -> dict[str, Any]:
+        """Without the sense that AMD drops: a timed layout then holds the time alone in its places."""
         found = {}
         for sense, name in NAMES.items():
             view = self._view(getattr(sample, sense).files, sense if sample.emptied == sense else None)
-            if name in view.senses:
+            if name in view.senses and SENSES[name] != sample.dropped:
                 found[name] = self._model.features(name, view.senses[name])
         return found
 

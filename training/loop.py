@@ -50,6 +50,9 @@ class Trainer:
         self._weights, self._parameters = self.trained.weights, [weight for group in groups for weight in group]
         self._rates = self.recipe.learning_rate, self.recipe.projector_learning_rate
         self._optimizer = torch.optim.AdamW([{"params": group} for group in groups], weight_decay=0, fused=True)
+        # Zero and never None, so that a projector which a step leaves idle is updated alike in one process or many.
+        for weight in self._parameters:
+            weight.grad = torch.zeros_like(weight)
 
     def fit(self, identity: str) -> TrainingRecord:
         """Resumes if the output folder holds a state. Returns the record of the last step."""
@@ -101,7 +104,7 @@ class Trainer:
         for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * learning_rate_factor(step, self.schedule.steps)
         self._optimizer.step()
-        self._optimizer.zero_grad()
+        self._optimizer.zero_grad(set_to_none=False)
         return mean_loss
 
     def _keep(self, step: int) -> TrainingRecord:
@@ -118,7 +121,7 @@ class Trainer:
 
     def _sum_gradients(self) -> None:
         """Once a step and only for the few trained weights; a process with no clips adds zeros."""
-        gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in self._parameters]
+        gradients = [weight.grad for weight in self._parameters if weight.grad is not None]
         flat: Tensor = self.accelerator.reduce(torch.cat([gradient.flatten() for gradient in gradients]), "sum")
-        for weight, gradient in zip(self._parameters, flat.split([g.numel() for g in gradients]), strict=True):
-            weight.grad = gradient.view_as(weight)
+        for gradient, summed in zip(gradients, flat.split([own.numel() for own in gradients]), strict=True):
+            gradient.copy_(summed.view_as(gradient))

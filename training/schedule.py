@@ -35,7 +35,8 @@ class Schedule:
         clip = self._clips[_order(len(self._clips), self._recipe.seed, epoch)[place]]
         random = Random(f"{self._recipe.seed}/sample/{index}")
         sample = self._counterfactuals.draw(clip, self._recipe, random)
-        return replace(sample, dropped=choose_dropped(self._p_mask, random))
+        # A clip that lacks a sense would be left with none.
+        return replace(sample, dropped=choose_dropped(self._p_mask, random)) if clip.has_both else sample
 
 
 @lru_cache(maxsize=2)

@@ -12,7 +12,6 @@ from avconflict.harness.media.perturbations import Inputs
 from avconflict.models.attention import PREFIX
 from avconflict.models.family import Family
 from avconflict.models.packing import pack
-from avconflict.models.projector_family import ProjectorFamily
 from avconflict.models.tokens import Tokens
 
 from .examples import Exchange, Sample
@@ -63,10 +62,7 @@ class Subject:
     inputs: Inputs
 
     def prefix(self, sample: Sample) -> Tokens:
-        features = self.features.of_sample(sample)
-        if isinstance(self.family, ProjectorFamily):
-            return self.family.prefix(features, self.inputs, sample.dropped)
-        return self.family.prefix(features, self.inputs)
+        return self.family.prefix(self.features.of_sample(sample), self.inputs)
 
     def question_ids(self, exchange: Exchange, prefix: Tokens) -> list[int]:
         turns = [*(text for pair in exchange.history for text in pair), exchange.question]
