@@ -1,6 +1,7 @@
 """What a run settles, says and refuses before it loads a model, and how it goes on from another's adapter."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -84,6 +85,30 @@ def test_what_would_fail_later_is_refused_before_the_model_loads(stage, tmp_path
     (stage.out / STATE_FILE).write_bytes(b"cut")
     with pytest.raises(InputError, match="cannot be read"):
         train(stage)
+
+
+def with_positions(stage, positions):
+    config = shutil.copytree(stage.model, stage.out.with_name("short")) / "config.json"
+    settings = json.loads(config.read_text())
+    settings["thinker_config"]["text_config"]["max_position_embeddings"] = positions
+    return replace(stage, model=str(write_json(config, settings).parent))
+
+
+def test_a_clip_past_the_position_limit_is_refused_before_the_model_loads(stage):
+    """A second of sound takes 25 positions."""
+    with pytest.raises(InputError, match=r"\.mp4: it takes at least 25 positions, but the model has 20"):
+        make_plan(with_positions(stage, 20))
+
+
+@pytest.mark.parametrize("texts", [["Is it? " * 500, "It is."], ["What is it?", "A dog. " * 500, "Is it?", "It is."]])
+def test_a_question_or_conversation_past_the_position_limit_is_refused(stage, texts):
+    video = min(DEMO_VIDEOS.iterdir()).name
+    turns = [{"from": ("human", "gpt")[place % 2], "value": text} for place, text in enumerate(texts)]
+    write_json(stage.data, [{"video": video, "conversations": turns}])
+    with pytest.raises(
+        InputError, match=rf"{video}: the clip and question take [\d,]+ positions, but the model has 400"
+    ):
+        train(with_positions(stage, 400))
 
 
 def test_an_adapter_on_the_towers_alone_is_refused(stage, tmp_path):

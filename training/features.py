@@ -34,7 +34,7 @@ NAMES: dict[Sense, str] = {"picture": "video", "sound": "audio"}
 class Features:
     def __init__(self, family: Family, variant: Path | None, inputs: Inputs, folder: FeaturesFolder | None) -> None:
         """What the store has no room for is encoded again when it is needed."""
-        self._model = LoadedModel(family, kept_bytes=BYTES_KEPT, folder=folder)
+        self.model = LoadedModel(family, kept_bytes=BYTES_KEPT, folder=folder)
         self._variant, self._inputs, self._view = variant, inputs, lru_cache(VIEWS_KEPT)(self._open)
 
     def of_sample(self, sample: Sample) -> dict[str, Any]:
@@ -43,7 +43,7 @@ class Features:
         for sense, name in NAMES.items():
             view = self._view(getattr(sample, sense).files, sense if sample.emptied == sense else None)
             if name in view.senses and SENSES[name] != sample.dropped:
-                found[name] = self._model.features(name, view.senses[name])
+                found[name] = self.model.features(name, view.senses[name])
         return found
 
     def store(self, clips: Sequence[TrainingClip], emptied: Collection[Sense], accelerator: Accelerator) -> None:
@@ -55,23 +55,23 @@ class Features:
                 chunk = clips[start : start + CLIPS_AT_ONCE]
                 views = [self._view(clip.files, sense) for clip in chunk for sense in (None, *emptied)]
                 views = [self._unstored(view, accelerator) for view in views]
-                self._model.read_ahead(views, threads)
+                self.model.read_ahead(views, threads)
                 for view in views:
                     try:
                         for name, sense in view.senses.items():
-                            self._model.features(name, sense)
+                            self.model.features(name, sense)
                     except InputError as error:
                         files = str(view.clip.files)
                         problems.append(str(error) if files in str(error) else f"{files}: {error}")
-                self._model.flush()
+                self.model.flush()
                 advance(len(chunk) if shown else 0)
-            self._model.read_ahead([], threads)
+            self.model.read_ahead([], threads)
         if problems := sorted(set(gather_object(problems))):
             raise InputError(f"{counted(len(problems), 'clip')} cannot be used:\n{first_few(problems, 20)}")
 
     def _open(self, files: ClipFiles, emptied: Sense | None) -> View:
         inputs = replace(self._inputs, mute=emptied == "sound", blank=emptied == "picture")
-        return self._model.views(files, inputs, [self._variant])[0]
+        return self.model.views(files, inputs, [self._variant])[0]
 
     def _unstored(self, view: View, accelerator: Accelerator) -> View:
         """With only those of its senses that this process has yet to encode."""
@@ -80,6 +80,6 @@ class Features:
             name: sense
             for name, sense in view.senses.items()
             if int(digest(sense.key), 16) % processes == accelerator.local_process_index
-            and not self._model.is_stored(name, sense)
+            and not self.model.is_stored(name, sense)
         }
         return replace(view, senses=senses)

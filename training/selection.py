@@ -1,19 +1,22 @@
 """Which of a file's clips and questions a run uses, and what it says of the rest."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 from pathlib import Path
 
-from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.errors import InputError, first_few
 from avconflict.harness.base.options import Options
 from avconflict.harness.base.text import counted
 from avconflict.harness.compute.devices import Placement, core_count
 from avconflict.harness.compute.pool import Pool
 from avconflict.harness.compute.store import cache_folder, open_store
-from avconflict.harness.media.check import check_media
-from avconflict.harness.media.clip_files import MAX_BYTES
+from avconflict.harness.media.check import CheckedClip, check_media
+from avconflict.harness.media.clip_files import MAX_BYTES, ClipFiles
+from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import Checkpoint
+from avconflict.harness.model.intake import Capacity
 
 from .examples import Exchange, TrainingClip
 from .validation import split_off_validation
@@ -38,6 +41,7 @@ class Selection:
             paths = (path for clip in self.clips for path in clip.files.paths)
             digests = store.file_digests(start.files) | store.file_digests(paths, MAX_BYTES)
             checked = check_media({clip.files: hears for clip in self.clips}, digests, store, pool)
+        _refuse_misfits(checked, start, Inputs.of(options))
 
         def described(clip: TrainingClip) -> TrainingClip:
             own = checked[clip.files]
@@ -74,3 +78,10 @@ class Selection:
             self.remarks.append(
                 f"{lost:,} of {counted(before, noun)} {'is' if lost == 1 else 'are'} left out: {reason}"
             )
+
+
+def _refuse_misfits(checked: Mapping[ClipFiles, CheckedClip], start: Checkpoint, inputs: Inputs) -> None:
+    """By length alone: Capacity's estimate of memory is for answering."""
+    capacity = Capacity(start.base, "float32", lambda: sys.maxsize)
+    if causes := [f"{files}: {cause}" for files, clip in checked.items() for cause in capacity.misfits(clip, inputs)]:
+        raise InputError(f"the model cannot take in every clip:\n{first_few(causes)}")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from avconflict.harness.base.errors import InputError
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.models.attention import PREFIX
 from avconflict.models.family import Family
@@ -66,7 +67,9 @@ class Subject:
 
     def question_ids(self, exchange: Exchange, prefix: Tokens) -> list[int]:
         turns = [*(text for pair in exchange.history for text in pair), exchange.question]
-        return self.family.conversation_ids(turns, self.inputs, prefix.senses)
+        # It refuses what is past the model's positions. It takes one turn, so a conversation is measured as one.
+        (ids,) = self.features.model.question_ids(prefix, ["\n".join(turns)], self.inputs)
+        return self.family.conversation_ids(turns, self.inputs, prefix.senses) if exchange.history else ids
 
     def answer_ids(self, answer: str) -> list[int]:
         return [*self.family.reply_ids(answer), self.family.end_tokens[0]]
@@ -95,5 +98,8 @@ class Subject:
             tree = _Tree(self.family.prefaced(bare, before, self.inputs) if before else bare)
             for own in exchanges:
                 texts = [own.answer, *(choice for choice in own.choices if with_wrong and choice != own.answer)]
-                tree.add(self.question_ids(own, bare), list(map(self.answer_ids, texts)))
+                try:
+                    tree.add(self.question_ids(own, tree.prefix), list(map(self.answer_ids, texts)))
+                except InputError as error:
+                    raise InputError(f"{sample.picture.files}: {error}") from None
             yield tree
