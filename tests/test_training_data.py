@@ -143,12 +143,12 @@ def test_amd_leaves_a_clip_its_only_sense():
     assert all((sample.dropped is not None) == (sample.picture is clips[0]) for sample in schedule.batch(0))
 
 
-def test_validation_clips_share_no_recording_with_training_clips(tmp_path):
+def test_twins_are_held_out_together_so_that_no_clip_is_lost(tmp_path):
     rows = json.loads(SOURCES.read_text())
     sources = [row | {"picture": min(row["video_id"], row["same_picture_as"])} for row in rows]
     training, validation = split_off_validation(read(DEMO_FILE, write_json(tmp_path / "s.json", sources)), 0.2, seed=0)
     twins = {row["video_id"]: row["same_picture_as"] for row in rows}
-    assert len(validation) == 20 and len(training) >= 56
+    assert (len(training), len(validation)) == (76, 20)
     assert {clip.video for clip in training}.isdisjoint(v for c in validation for v in (c.video, twins[c.video]))
 
 

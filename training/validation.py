@@ -29,6 +29,7 @@ def split_off_validation(
 ) -> tuple[list[TrainingClip], list[TrainingClip]]:
     """Training and validation clips. A clip that shares an origin with a validation clip is in neither.
 
+    So each clip that is drawn is held out with its group, which is lost to training anyway.
     One that would take many others with it, as a clip with a common black picture would, is not held out.
     """
     random, wanted, sharing = Random(f"{seed}/validation"), math.ceil(share * len(clips)), defaultdict(set)
@@ -38,13 +39,24 @@ def split_off_validation(
     most_each = max(FEW_CLIPS, MOST_LOST_TO_ONE * len(clips))
     most_in_all = (1 - LEAST_KEPT * (1 - share)) * len(clips)
     held_out, lost = dict[str, TrainingClip](), set[str]()
-    for clip in [*random.sample(list(clips), wanted), *random.sample(list(clips), len(clips))]:
-        groups = [sharing[origin] for origin in (clip.video, *clip.origins)]
-        if len(held_out) < wanted and max(map(len, groups)) <= most_each:
-            with_it = set().union(*groups) - lost
-            if len(lost) + len(with_it) <= most_in_all:
-                held_out[clip.video] = clip
-                lost |= with_it
+    by_video = {clip.video: clip for clip in clips}
+
+    def hold_out(clip: TrainingClip) -> set[str]:
+        """Returns its group, or nothing if too many would be lost."""
+        parts = [sharing[origin] for origin in (clip.video, *clip.origins)]
+        if max(map(len, parts)) > most_each:
+            return set()
+        group = set().union(*parts)
+        if len(lost) + len(group - lost) > most_in_all:
+            return set()
+        held_out[clip.video] = clip
+        lost.update(group)
+        return group
+
+    for drawn in [*random.sample(list(clips), wanted), *random.sample(list(clips), len(clips))]:
+        if len(held_out) < wanted:
+            for video in sorted(hold_out(drawn)):
+                hold_out(by_video[video])
     return [clip for clip in clips if clip.video not in lost], list(held_out.values())
 
 
