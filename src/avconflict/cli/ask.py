@@ -9,7 +9,7 @@ import typer
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.options import BUDGET, Options
 
-from .shared_options import with_options
+from .shared_options import errors_in_own_flags, with_options
 
 TOP = 5
 
@@ -22,6 +22,7 @@ TOP = 5
     perturb="Change the clip, as with mute or blank",
     max_new_tokens="The longest answer. Default: 64",
 )
+@errors_in_own_flags()
 def ask(
     options: Options,
     model: Annotated[str, typer.Argument(help="A built-in name, a hub id, a folder, or another model spec")],

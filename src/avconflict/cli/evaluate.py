@@ -6,7 +6,7 @@ import typer
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.options import DECLARED, Options
 
-from .shared_options import with_options, withdrawing
+from .shared_options import in_own_flags, with_options, withdrawing
 
 UNANSWERED = 1
 NOT_TAKEN = ("model", "baselines", "update", "tolerance", "exact", "mute", "blank")
@@ -44,16 +44,11 @@ def evaluate(
             configuration = Configuration(replace(options, model=tuple(models)))
             report, work = evaluate_models(configuration, task or (), outputs)
         except InputError as error:
-            outputs.report_error(error := InputError(_in_own_flags(str(error))))
+            outputs.report_error(error := InputError(in_own_flags(str(error))))
             raise error from None
         blocked = [verdict for verdict in report.verdicts if verdict.is_blocked]
         errors = ["\n".join([f"error: {own.reason}", *own.details]) for own in blocked[:1]]
         for block in shown_and_written(report, outputs, configuration.clips, work, [*hints(configuration), *errors]):
-            print(_in_own_flags(block), flush=True)
+            print(in_own_flags(block), flush=True)
     if blocked:
         raise typer.Exit(UNANSWERED)
-
-
-def _in_own_flags(text: str) -> str:
-    """Advice names options as pytest has them."""
-    return text.replace("--av-", "--")

@@ -1,12 +1,14 @@
 """Gives a command some of the options that the pytest plugin has."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
 import typer
 
+from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.options import DECLARED, read_options, user_path
 
 Command = Callable[..., None]
@@ -50,3 +52,16 @@ def withdrawing(command: Command) -> Command:
         command(**given)
 
     return run
+
+
+def in_own_flags(text: str) -> str:
+    """Advice names options as pytest has them."""
+    return text.replace("--av-", "--")
+
+
+@contextmanager
+def errors_in_own_flags() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(in_own_flags(str(error))) from None

@@ -9,7 +9,7 @@ from typer import Option
 from avconflict.harness.base.allocation import rare_collections
 from avconflict.harness.base.options import BUDGET, Options
 
-from .shared_options import with_options
+from .shared_options import errors_in_own_flags, with_options
 
 
 @with_options(
@@ -17,6 +17,7 @@ from .shared_options import with_options
     *(name for name in BUDGET if name != "makers_inputs"),
     *("system_prompt", "suffix", "qa_suffix", "template"),
 )
+@errors_in_own_flags()
 def train(
     options: Options,
     stage: Annotated[Literal["lora", "dpo", "actc", "tati", "amd"], typer.Argument(metavar="METHOD")],
