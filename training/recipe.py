@@ -19,6 +19,7 @@ from pydantic import (
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.files import read_json_object, read_text, validate
+from avconflict.harness.base.options import user_path
 from avconflict.harness.model.variants import ADAPTER_CONFIG_FILE, Fusion
 
 RECIPES = Path(__file__).parent / "recipes"
@@ -114,7 +115,7 @@ def _shape_of(adapter: Path) -> dict[str, Any]:
 
 
 def _read(source: str) -> dict[str, Any]:
-    path = RECIPES / f"{source}.toml" if source in chain(*DEFAULTS.values()) else Path(source)
+    path = RECIPES / f"{source}.toml" if source in chain(*DEFAULTS.values()) else user_path(source)
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:

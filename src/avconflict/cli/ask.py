@@ -9,7 +9,7 @@ import typer
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.options import BUDGET, Options
 
-from .shared_options import errors_in_own_flags, with_options
+from .shared_options import errors_in_own_flags, path_option, with_options
 
 TOP = 5
 
@@ -28,7 +28,7 @@ def ask(
     model: Annotated[str, typer.Argument(help="A built-in name, a hub id, a folder, or another model spec")],
     clip: Annotated[Path, typer.Argument(help="A video file, or a sound file")],
     questions: Annotated[list[str], typer.Argument(help="Sent as typed")],
-    sound: Annotated[Path | None, typer.Option(metavar="FILE", help="Heard in place of the video's own sound")] = None,
+    sound: Annotated[Path | None, path_option("FILE", "Heard in place of the video's own sound")] = None,
     top: Annotated[
         int | None,
         typer.Option(min=0, metavar="K", help=f"With --json, give each step's K best tokens. Default: {TOP}"),

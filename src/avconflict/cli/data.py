@@ -11,7 +11,7 @@ from typer import Argument, Option
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.options import Options
 
-from .shared_options import with_options
+from .shared_options import path_option, with_options
 
 FAULTS_FOUND = 1
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -24,9 +24,9 @@ data = typer.Typer(
 @data.command()
 def swap(
     source: Annotated[Path, Argument(help="A folder of clips, perhaps with a subfolder per class, or a table")],
-    out: Annotated[Path, Option(metavar="DIR", help="A new folder")],
-    videos: Annotated[Path | None, Option(metavar="DIR", help="Where the table's clips are")] = None,
-    names: Annotated[Path | None, Option(metavar="FILE", help="A table of class, seen_as and heard_as")] = None,
+    out: Annotated[Path, path_option("DIR", "A new folder")],
+    videos: Annotated[Path | None, path_option("DIR", "Where the table's clips are")] = None,
+    names: Annotated[Path | None, path_option("FILE", "A table of class, seen_as and heard_as")] = None,
     ask: Annotated[
         list[str] | None,
         Option(metavar="KIND=TEXT", help="Your own wording for heard, seen or matching, as in 'seen=Is {} shown?'"),
@@ -86,7 +86,7 @@ def export(
     options: Options,
     source: Annotated[str, Argument(metavar="FILE", help="A question file, or a folder that `data swap` wrote")],
     to: Annotated[Literal["ms-swift", "llama-factory"], Option(case_sensitive=False, help="The trainer")],
-    out: Annotated[Path, Option(metavar="DIR", help="A new folder")],
+    out: Annotated[Path, path_option("DIR", "A new folder")],
 ) -> None:
     """Write a training set for another trainer, worded as the suites ask, without any held-out clip."""
     from avconflict.harness.datatools.export import export as run

@@ -65,3 +65,8 @@ def errors_in_own_flags() -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(in_own_flags(str(error))) from None
+
+
+def path_option(metavar: str, text: str) -> Any:
+    """A shell leaves the `~` of `--out=~/run` as it is."""
+    return typer.Option(metavar=metavar, help=text, parser=user_path)

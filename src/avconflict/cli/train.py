@@ -9,7 +9,7 @@ from typer import Option
 from avconflict.harness.base.allocation import rare_collections
 from avconflict.harness.base.options import BUDGET, Options
 
-from .shared_options import errors_in_own_flags, with_options
+from .shared_options import errors_in_own_flags, path_option, with_options
 
 
 @with_options(
@@ -21,10 +21,10 @@ from .shared_options import errors_in_own_flags, with_options
 def train(
     options: Options,
     stage: Annotated[Literal["lora", "dpo", "actc", "tati", "amd"], typer.Argument(metavar="METHOD")],
-    data: Annotated[Path, Option(metavar="FILE", help="A question file, or `video` with `conversations`")],
-    out: Annotated[Path, Option(metavar="DIR", help="A new folder, or that of an unfinished run to resume")],
+    data: Annotated[Path, path_option("FILE", "A question file, or `video` with `conversations`")],
+    out: Annotated[Path, path_option("DIR", "A new folder, or that of an unfinished run to resume")],
     model: Annotated[str, Option(metavar="SPEC", help="A base model, or an earlier run's folder")] = "mini",
-    sources: Annotated[Path | None, Option(metavar="FILE", help="Each clip's picture and sound class")] = None,
+    sources: Annotated[Path | None, path_option("FILE", "Each clip's picture and sound class")] = None,
     swap_rate: Annotated[float | None, Option(help="Re-pair sounds, so that this share of samples conflict")] = None,
     mute_rate: Annotated[float | None, Option(help="The share of samples that are silent")] = None,
     blank_rate: Annotated[float | None, Option(help="The share of samples that are black")] = None,
