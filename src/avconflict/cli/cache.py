@@ -25,6 +25,7 @@ def cache(
     everything: Annotated[bool, typer.Option("--all", help="Everything")] = False,
 ) -> None:
     """Show the size of the store and of the towers' features, or prune them."""
+    from avconflict.harness.base.text import counted
     from avconflict.harness.compute.cache import KINDS, Pruning, parse_size, size_text
     from avconflict.harness.compute.cache import prune as prune_folder
     from avconflict.harness.compute.store import cache_folder
@@ -42,7 +43,7 @@ def cache(
             pruning = Pruning(kind or KINDS, older_than, None if max_size is None else parse_size(max_size))
             removed = prune_folder(folder, pruning)
             size = size_text(sum(own.size for own in removed))
-            print(f"Removed {len(removed):,} items, about {size}.")
+            print(f"Removed {counted(len(removed), 'item')}, about {size}.")
         _show(folder)
     except OSError as error:
         raise InputError(f"{error.filename or folder}: {error.strerror}") from None
