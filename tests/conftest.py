@@ -19,7 +19,15 @@ os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of processes compiles our source anew.
 
 # These start first, so that no worker is left alone with one at the end.
-SLOWEST = ("process_faults", "cluster", "avcd_oracle", "report_page", "training", "runs_with_a_model", "calibration")
+SLOWEST = (
+    "process_faults",
+    "cluster",
+    "avcd_oracle",
+    "report_questions",
+    "training",
+    "runs_with_a_model",
+    "calibration",
+)
 SLOWEST += ("videollama2", "remedies", "mechanism_suite", "trainer_callback", "early_stopping", "outsider")
 
 
