@@ -181,11 +181,12 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(stage, tmp_path)
 
 
 def test_two_processes_under_torchrun_match_one(stage, tmp_path):
-    train(replace(stage, name="amd", out=tmp_path / "one", settings=SETTINGS | {"batch_size": 3}))
+    settings = {"batch_size": 3, "p_mask": 1}  # Some steps leave a projector idle.
+    train(replace(stage, name="amd", out=tmp_path / "one", settings=SETTINGS | settings))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    options = [*arguments(stage, tmp_path / "two", batch_size=3), f"--cache={tmp_path}/cache"]
+    options = [*arguments(stage, tmp_path / "two", **settings), f"--cache={tmp_path}/cache"]
     loopback = "lo" if sys.platform == "linux" else "lo0"
     finished = python(tmp_path, *torchrun, *options, GLOO_SOCKET_IFNAME=loopback, CUDA_VISIBLE_DEVICES="")
     assert finished.status == 0, finished.output
