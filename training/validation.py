@@ -27,9 +27,9 @@ Case = tuple[str, Sample]
 def split_off_validation(
     clips: Sequence[TrainingClip], share: float, seed: int
 ) -> tuple[list[TrainingClip], list[TrainingClip]]:
-    """Training and validation clips. A clip that shares an origin with a validation clip is in neither.
+    """Training and validation clips. No clip that shares an origin with a validation clip is trained on.
 
-    So each clip that is drawn is held out with its group, which is lost to training anyway.
+    A drawn clip is held out with all that share one with it, since those are lost to training anyway.
     One that would take many others with it, as a clip with a common black picture would, is not held out.
     """
     random, wanted, sharing = Random(f"{seed}/validation"), math.ceil(share * len(clips)), defaultdict(set)
