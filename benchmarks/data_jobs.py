@@ -4,11 +4,12 @@ import json
 import re
 import time
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from random import Random
 
 import av
-from avhbench_shape import CLIPS, avhbench_like_rows
+from avhbench_shape import CLIPS, THINGS, avhbench_like_rows
 from long_clips import write_long_clips
 from model_jobs import read, write, write_scenes
 from processes import Contest, Measured, command, python, suite
@@ -17,6 +18,7 @@ from avconflict.harness.compute.store import SETTLED_SECONDS
 from avconflict.harness.model.checkpoints import BUILT_IN
 
 REPEATS = 15
+DAILY_OMNI_CLIPS, DAILY_OMNI_QUESTIONS = 684, 1197
 DATA = "--av-data=questions.json"
 
 
@@ -32,6 +34,22 @@ def warm_store(folder: Path, times: int) -> Contest:
     ours = suite(folder, "conflict", DATA)
     assert read(folder / "results.json")["work"]["answered"] == 0
     return Contest(size, ours, _naive(folder, "score"), _our_accuracies(folder), _naive_accuracies(folder))
+
+
+def ranking(folder: Path, count: int) -> Contest:
+    names = _write_checkpoints(folder, count)
+    ours, naive = _evaluated(folder, names), python(folder, "-m", "naive_data", "rank", *names)
+    (found,) = read(folder / "results.json")["comparisons"]
+    mine = found["best"], {own["model"]: own["score"]["value"] for own in found["models"]}
+    scores = {name: own[0] for name, own in read(folder / "naive.json").items()}
+    size = f"{len(read(folder / 'questions.json')):,} questions, {count} checkpoints"
+    return Contest(size, ours, naive, mine, (max(scores, key=scores.__getitem__), scores))
+
+
+def choice(folder: Path, times: float) -> Contest:
+    size = _write_choices(folder, times)
+    ours, naive = _evaluated(folder, BUILT_IN), _naive(folder, "choice")
+    return Contest(size, ours, naive, _our_accuracies(folder), _naive_accuracies(folder))
 
 
 def diff(folder: Path, times: int) -> Contest:
@@ -116,6 +134,49 @@ def _write_predictions(folder: Path, times: float, *, changed: float = 0.1) -> s
         for side, said in [("old", old), ("new", new)]:
             write(folder / f"{model}-{side}.json", [r | {"prediction": a} for r, a in zip(rows, said, strict=True)])
     return f"{len(rows):,} questions, 4 models"
+
+
+def _write_checkpoints(folder: Path, count: int) -> list[str]:
+    """Each answers a tenth of the questions anew, and is then right more often than the last was."""
+    rows, random = avhbench_like_rows(seed=1), Random(0)
+    write(folder / "questions.json", rows)
+    said, names = [random.choice(["Yes", "No"]) for _ in rows], [f"step-{step}" for step in range(count)]
+    for step, name in enumerate(names):
+        for place in random.sample(range(len(rows)), len(rows) // 10):
+            said[place] = rows[place]["label"] if random.random() < step / count else random.choice(["Yes", "No"])
+        write(folder / f"{name}.json", [row | {"prediction": own} for row, own in zip(rows, said, strict=True)])
+    return names
+
+
+def _write_choices(folder: Path, times: float) -> str:
+    """With Daily-Omni's columns and numbers of clips, questions and slices. No two questions have the same words."""
+    random, clips = Random(0), round(DAILY_OMNI_CLIPS * times)
+
+    def phrase(length: int) -> str:
+        return " ".join(random.choices(THINGS, k=length))
+
+    rows = [
+        {
+            "video_id": f"clip{number % clips}",
+            "Question": f"At moment {number}, what follows the {phrase(8)}?",
+            "Choice": [f"{letter}. The {phrase(5)}" for letter in "ABCD"],
+            "Answer": random.choice("ABCD"),
+            "Type": f"Type {random.randrange(6)}",
+            "video_duration": f"{30 + 30 * (number % clips % 2)}s",
+            "video_category": f"Category {number % clips % 11}",
+        }
+        for number in range(round(DAILY_OMNI_QUESTIONS * times))
+    ]
+    write(folder / "questions.json", rows)
+    for model in BUILT_IN:
+        said = [row["Answer"] if random.random() < 0.4 else random.choice("ABCD") for row in rows]
+        write(folder / f"{model}.json", [row | {"prediction": own} for row, own in zip(rows, said, strict=True)])
+    return f"{len(rows):,} questions, 4 models"
+
+
+def _evaluated(folder: Path, names: Iterable[str]) -> Measured:
+    models = [f"{name}=predictions:{name}.json" for name in names]
+    return command(folder, "eval", *models, "--data=questions.json", "--cache=cache", "--json=results.json")
 
 
 def _gated(folder: Path, times: int) -> str:

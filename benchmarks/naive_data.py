@@ -15,19 +15,20 @@ import av
 import numpy as np
 
 
-def score(*models: str) -> dict:
-    """Per model and slice, accuracy and its change with intervals over clips. We also give 20 other intervals."""
+def interval(clips: dict[str, list[float]]) -> list[float]:
+    """The mean of all clips' values, and its bounds."""
     from scipy.stats import bootstrap
 
-    def interval(values: dict[str, list[int]]) -> list[float]:
-        totals = np.array([(sum(own), len(own)) for own in values.values()], dtype=float).T
+    def ratio(hits: np.ndarray, sizes: np.ndarray, axis: int = -1) -> np.ndarray:
+        return hits.sum(axis) / sizes.sum(axis)
 
-        def ratio(hits: np.ndarray, sizes: np.ndarray, axis: int = -1) -> np.ndarray:
-            return hits.sum(axis) / sizes.sum(axis)
+    totals = np.array([(sum(own), len(own)) for own in clips.values()], dtype=float).T
+    found = bootstrap(tuple(totals), ratio, paired=True, n_resamples=4000, batch=200, method="percentile", rng=0)
+    return [round(float(ratio(*totals)), 6), *map(float, found.confidence_interval)]
 
-        found = bootstrap(tuple(totals), ratio, paired=True, n_resamples=4000, batch=200, method="percentile", rng=0)
-        return [round(float(ratio(*totals)), 6), *map(float, found.confidence_interval)]
 
+def score(*models: str) -> dict:
+    """Per model and slice, accuracy and its change with intervals over clips. We also give 20 other intervals."""
     found = {}
     for model in models:
         old, new = (json.loads(Path(f"{model}-{side}.json").read_text()) for side in ("old", "new"))
@@ -40,6 +41,36 @@ def score(*models: str) -> dict:
                 rights[name][row["video_id"]].append(now)
                 moves[name][row["video_id"]].append(now - was)
         found[model] = {name: [*interval(rights[name]), *interval(moves[name])] for name in rights}
+    return found
+
+
+def rank(*models: str) -> dict:
+    """Per model, balanced accuracy within tasks and its change from the first, with intervals. We score every slice."""
+    found, first = {}, None
+    for model in models:
+        rows = json.loads(Path(f"{model}.json").read_text())
+        sizes = Counter((row["task"], row["label"]) for row in rows)
+        shares = {task: 1 / (1 / sizes[task, "Yes"] + 1 / sizes[task, "No"]) for task, _ in sizes}
+        weights = np.array([shares[row["task"]] / sizes[row["task"], row["label"]] for row in rows])
+        worth = weights / weights.mean() * [row["prediction"] == row["label"] for row in rows]
+        first = worth if first is None else first
+        scores, moves = defaultdict(list), defaultdict(list)
+        for row, before, now in zip(rows, first, worth, strict=True):
+            scores[row["video_id"]].append(now)
+            moves[row["video_id"]].append(now - before)
+        found[model] = [*interval(scores), *interval(moves)]
+    return found
+
+
+def choice(*models: str) -> dict:
+    """Per model and slice, accuracy with its interval. We also match rows by content, and rank the models."""
+    found = {}
+    for model in models:
+        rights = defaultdict(lambda: defaultdict(list))
+        for row in json.loads(Path(f"{model}.json").read_text()):
+            for name in "all", row["Type"], f"duration/{row['video_duration']}", f"category/{row['video_category']}":
+                rights[name][row["video_id"]].append(row["prediction"].strip()[:1] == row["Answer"])
+        found[model] = {name: interval(own) for name, own in rights.items()}
     return found
 
 
@@ -100,5 +131,5 @@ def cache() -> int:
 
 
 if __name__ == "__main__":
-    job = {"score": score, "report": report, "check": check, "swap": swap, "cache": cache}[sys.argv[1]]
+    job = {own.__name__: own for own in (score, rank, choice, report, check, swap, cache)}[sys.argv[1]]
     Path("naive.json").write_text(json.dumps(job(*sys.argv[2:])))

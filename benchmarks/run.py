@@ -28,6 +28,8 @@ JOBS = {
     "train": (model_jobs.train, 1, 10),
     "predictions": (data_jobs.predictions, 1, 10),
     "warm-store": (data_jobs.warm_store, 1, 10),
+    "ranking": (data_jobs.ranking, 5, 50),
+    "choice": (data_jobs.choice, 1, 10),
     "diff": (data_jobs.diff, 1, 10),
     "report": (data_jobs.report, 1, 10),
     "cache": (data_jobs.cache, 1, 10),
