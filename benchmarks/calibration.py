@@ -9,7 +9,7 @@ import numpy as np
 from avhbench_shape import CLIPS, avhbench_like_rows
 
 from avconflict.harness.data.formats.plain import questions_from
-from avconflict.harness.data.questions import MATCHING_TASK, SIGHT_TASK, SOUND_TASK, by_slice
+from avconflict.harness.data.questions import ALL, MATCHING_TASK, SIGHT_TASK, SOUND_TASK, by_slice
 from avconflict.harness.data.rows import Row
 from avconflict.harness.results.gate import Gate
 from avconflict.harness.results.items import Item, Slice
@@ -38,10 +38,10 @@ def five_a_clip(clips: int) -> list[dict[str, str]]:
 
 def gate_between(old: list[Item], new: list[Item], metrics: Collection[str] = YesNo.gated) -> Gate:
     """The real gate, without the intervals that a result would have."""
-    before = by_slice(old)
-    sides = {name: (Slice(name, before[name]), Slice(name, items)) for name, items in by_slice(new).items()}
-    cells = {(name, own): METRICS[own] for name in sides for own in metrics if METRICS[own].applies(name, before[name])}
-    return Gate(sides, cells, Strictness.tolerance)
+    parts = Slice(ALL, new).split(lambda question: question.slices)
+    every = ((name, own) for name in parts for own in metrics)
+    cells = {(name, own): METRICS[own] for name, own in every if METRICS[own].applies(name, parts[name].items)}
+    return Gate(Slice(ALL, old), parts, cells, Strictness.tolerance)
 
 
 class Simulation:

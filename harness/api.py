@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from . import evaluation
+from .base.allocation import rare_collections
 from .base.errors import InputError
 from .base.options import read_options, user_path
 from .comparison.summary import Summary
@@ -75,6 +76,7 @@ def evaluate(
         if isinstance(model, str | Path):
             if processor is not None:
                 raise InputError(f"{model} is loaded with its own processor; processor= is for a model in memory")
+            held.enter_context(rare_collections())  # Not with a model in memory, which may leave tensors in cycles.
             case = single_case(model, data, task, options)
         else:
             case = single_case(held.enter_context(borrowed(model, processor)), data, task, options)

@@ -9,7 +9,7 @@ from .base.errors import InputError, NoResult, NotApplicable
 from .base.files import digest
 from .base.text import portable
 from .compute.fill import Failure
-from .data.questions import Question
+from .data.questions import ALL, Question
 from .data.reading import reasons_from_the_start, shows_reasoning
 from .mechanism.study import Study
 from .media.clip_files import ClipFiles
@@ -66,8 +66,8 @@ def _read_off(case: Case, replies: Mapping[str, Reply], runner: Runner) -> Resul
             case.model.refuse(setup)
     except InputError as cause:
         return NotApplicable(str(cause))
-    items = {question.id: _item(question, replies[question.id], case) for question in case.questions}
-    items = {key: case.task.merged(item, dict.fromkeys(variations, item)) for key, item in items.items()}
+    plain = (_item(question, replies[question.id], case) for question in case.questions)
+    items = {item.id: case.task.merged(item, dict.fromkeys(variations, item)) for item in plain}
     return scored(case, items, runner, runner.provenance(case.model, case.setup))
 
 
@@ -187,19 +187,19 @@ def scored(
     case: Case, items: Mapping[str, Item], runner: Runner, provenance: Mapping[str, Any], notes: Sequence[str] = ()
 ) -> Result:
     task, dataset, options = case.task, case.dataset, case.options
-    if not options.answer_reader and any(reasons_from_the_start(item.answer or "") for item in items.values()):
+    if not options.answer_reader and any(map(reasons_from_the_start, {item.answer or "" for item in items.values()})):
         # Without the closing tag, a cut text is all reasoning, whatever its first word.
         cut = [item for item in items.values() if item.truncated and not shows_reasoning(item.answer or "")]
         items = {**items, **{item.id: replace(item, read_as="") for item in cut}}
     if options.missing_as_wrong and (missing := sum(None not in (i.error, i.answer) for i in items.values())):
         notes = [*notes, f"{missing:,} of {len(items):,} questions have no answer, and count as wrong"]
     items, scored_by = task.scored(items, case, runner)
-    answered = {key for key, item in items.items() if item.answer is not None}
+    answered = Slice(ALL, [item for item in items.values() if item.answer is not None]).split(task.slices_of)
     # A slice with a question missing has no score: its denominator must not shrink.
     parts = [
-        Slice(name, [items[question.id] for question in questions])
+        answered[name]
         for name, questions in task.slices(dataset).items()
-        if all(question.id in answered for question in questions)
+        if name in answered and len(answered[name].items) == len(questions)
     ]
     metrics = task.metrics_with(scored_by.get("judge"))
     stated = {

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from .base.allocation import rare_collections
 from .base.errors import InputError, first_few
 from .base.layout import wrapped
 from .base.options import Options
@@ -23,6 +24,7 @@ from .results.verdict import Strictness, Verdict
 from .ungated import shown_and_written
 
 
+@rare_collections()
 def diff(old_path: Path, new_path: Path, strictness: Strictness) -> tuple[list[Verdict], list[str]]:
     """The verdict on each pair, and what kept the others from being compared."""
     old, new = results_in([old_path]), results_in([new_path])
@@ -95,7 +97,8 @@ def report_on(paths: Sequence[Path], options: Options) -> Iterator[str]:
 
     outputs.check(names, inputs())
     try:
-        yield from shown_and_written(Report(list(map(verdict, results))), outputs, clips)
+        with rare_collections():
+            yield from shown_and_written(Report(list(map(verdict, results))), outputs, clips)
     except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
         files = ", ".join(map(str, paths))
         raise InputError(f"{files}: a value that the report needs is missing or damaged: {error!r}") from None

@@ -1,6 +1,7 @@
 """The gate where clips are too few for a test: collapses, sets too small to judge, and the detectable drop."""
 
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -41,6 +42,13 @@ def gate(questions, old_wrong, new_wrong):
         for wrong in (old_wrong, new_wrong)
     )
     return gate_between(old, new)
+
+
+def test_the_gate_counts_the_questions_that_slices_share():
+    questions = dataset(avhbench_like_rows(40)).questions
+    found = gate(questions, (), ())
+    for name in found.sides:
+        assert found.overlapping(name) == Counter(other for q in questions if name in q.slices for other in q.slices)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from support.made_up import item
@@ -99,7 +100,9 @@ def test_repeating_a_clips_question_does_not_narrow_the_interval():
 def test_one_flipped_answer_is_no_evidence_of_a_change():
     before = on_own_clips((50, "Yes", "Yes"), (50, "No", "No"))
     after = on_own_clips((1, "Yes", "No"), (49, "Yes", "Yes"), (50, "No", "No"))
-    for change in score_change(before, after, ["accuracy", "d_prime", "criterion"]).values():
+    for change in score_change(
+        Slice("all", before), Slice("all", after), ["accuracy", "d_prime", "criterion"]
+    ).values():
         assert change.low < 0 < change.high
     low, high = METRICS["accuracy"].pair(Slice("all", before), Slice("all", after)).interval()
     assert low < -0.01 < 0 < high
@@ -137,6 +140,26 @@ def test_tens_of_thousands_of_clips_resample_with_the_variance_of_their_sum():
     totals = resample(per_clip)
     assert totals.mean(0) == pytest.approx(per_clip.sum(0), rel=1e-3)
     assert np.cov(totals.T) == pytest.approx(per_clip.T @ per_clip, rel=0.1)
+
+
+def test_many_clips_get_a_gamma_weight_for_each_of_numpys_distinct_rows():
+    per_clip = np.random.default_rng(0).integers(-3, 4, (5000, 3)) / 2
+    rows, repeats = np.unique(per_clip, axis=0, return_counts=True)
+    blocks = enumerate(np.split(repeats, [256]))
+    weights = np.vstack([np.random.default_rng([0, n]).standard_gamma(k[:, None], (len(k), 4000)) for n, k in blocks])
+    assert np.allclose(resample(per_clip), weights.T @ rows)
+
+
+ANSWERS = st.tuples(st.sampled_from(["Yes", "No"]), st.sampled_from(["Yes", "no.", "?"]), *[st.sampled_from("abc")] * 2)
+
+
+@settings(max_examples=10)
+@given(st.lists(ANSWERS, min_size=1, max_size=12))
+def test_a_slice_that_was_cut_from_a_wider_one_scores_as_it_does_alone(answers):
+    items = [replace(item(*own), p_yes=place / 12) for place, own in enumerate(answers)]
+    for name, part in Slice("all", items).split(lambda question: [question.task]).items():
+        found = {key: estimate for key, metric in METRICS.items() if (estimate := metric.estimate(part))}
+        assert found == score([own for own in items if own.task == name])
 
 
 @pytest.mark.parametrize("clips", [1, 256, 700, 5000])

@@ -35,10 +35,10 @@ class Balanced(Metric):
         return weights / weights.mean()
 
     def estimate(self, part: Slice) -> Estimate:
-        return mean_score(self.values(part), part.clips, self.unit.top, self.weights(part))
+        return mean_score(self.values(part), part.clips, self.unit.top, part.derived(self.weights))
 
     def pair(self, old: Slice, new: Slice) -> Paired:
-        return Paired(self.values(old), self.values(new), self.weights(new), new.clips)
+        return Paired(self.values(old), self.values(new), new.derived(self.weights), new.clips)
 
 
 def measure_of(result: Result, questions: Sequence[Question]) -> tuple[str, Metric] | None:

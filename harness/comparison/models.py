@@ -21,6 +21,11 @@ VERDICTS = {1: "better", -1: "worse", 0: "no clear difference"}
 ASPECTS_BY_DEFAULT = 2
 
 
+def _in_order(part: Slice) -> Slice:
+    ids = [item.id for item in part.items]
+    return part.cut(ALL, sorted(range(len(ids)), key=ids.__getitem__))
+
+
 class Comparison:
     """Models go by their places in `results`."""
 
@@ -30,7 +35,7 @@ class Comparison:
         anchor = next((own for own in results if self.task.scored_alike(own, own)[0] is not own), results[0])
         self.results = [self.task.scored_alike(anchor, own)[1] for own in results]
         self.places = range(len(results))
-        self.parts = [Slice(ALL, [own.items[key] for key in sorted(own.items)]) for own in self.results]
+        self.parts = [_in_order(own.whole) for own in self.results]
         self.paired, self.effect = cache(self._paired), cache(self._effect)
 
     def _paired(self, old: int, new: int) -> Paired:

@@ -86,9 +86,9 @@ class _Mention(NamedTuple):
 def chosen_letter(final: str, options: tuple[str, ...], question: str = "") -> str | None:
     """Of a final answer. None if it chooses no option or several, or gives one option's letter and another's text."""
     letters, text = LETTERS[: len(options)], _plain(final)
-    keys = [_words(_without_article(_plain(option))) for option in options]
-    if whole := _whole(text, options, keys):
+    if whole := next((found[0] for found in _as_a_whole(text, options) if len(found) == 1), None):
         return whole
+    keys = [_words(_without_article(_plain(option))) for option in options]
     if len(_words(question)) > 1:
         text = text.replace(_plain(question), "\n")
     text = _SMALL_LETTER.sub(lambda small: small[0].upper(), _with_quotes(_STEP_NUMBER.sub("", text), keys))
@@ -103,17 +103,13 @@ def letter_in(final: str) -> str | None:
     return chosen_letter(final, ("",) * len(LETTERS))
 
 
-def _whole(text: str, options: Sequence[str], keys: Sequence[tuple[str, ...]]) -> str | None:
-    """Where it is nothing but a letter, an option's text, or both. Options may themselves be or hold letters."""
-    words, named = _words(text), list(zip(LETTERS, map(_plain, options), keys, strict=False))
-    for found in (
-        [letter for letter, *_ in named if words == (letter.lower(),) and "?" not in text],
-        [letter for letter, option, _ in named if text.rstrip(".").casefold() == option.rstrip(".").casefold() != ""],
-        [letter for letter, option, _ in named if words == (letter.lower(), *_words(option)) and text[1:2] != " "],
-    ):
-        if len(found) == 1:
-            return found[0]
-    return None
+def _as_a_whole(text: str, options: Sequence[str]) -> Iterator[list[str]]:
+    """The letters that fit if it is nothing but a letter, an option's text, or both. Options may be or hold letters."""
+    words = _words(text)
+    yield [letter for letter in LETTERS[: len(options)] if words == (letter.lower(),) and "?" not in text]
+    named = list(zip(LETTERS, map(_plain, options), strict=False))
+    yield [letter for letter, option in named if text.rstrip(".").casefold() == option.rstrip(".").casefold() != ""]
+    yield [letter for letter, option in named if words == (letter.lower(), *_words(option)) and text[1:2] != " "]
 
 
 def _deciding(text: str, mentions: Sequence[_Mention]) -> Sequence[_Mention]:

@@ -67,15 +67,21 @@ class Question:
 
 
 AnyQuestion = TypeVar("AnyQuestion", bound=Question)
+SlicesOf = Callable[[Question], Iterable[str]]
 
 
 def by_slice(
-    questions: Iterable[AnyQuestion], slices_of: Callable[[Question], Iterable[str]] = lambda question: question.slices
+    questions: Iterable[AnyQuestion], slices_of: SlicesOf = lambda question: question.slices
 ) -> dict[str, list[AnyQuestion]]:
+    every = list(questions)
+    return {name: [every[place] for place in places] for name, places in places_by_slice(every, slices_of).items()}
+
+
+def places_by_slice(questions: Iterable[Question], slices_of: SlicesOf) -> dict[str, list[int]]:
     """Each slice that has any questions: `all`, the conditions, then the others."""
-    slices: dict[str, list[AnyQuestion]] = defaultdict(list)
-    for question in questions:
+    slices: dict[str, list[int]] = defaultdict(list)
+    for place, question in enumerate(questions):
         for name in slices_of(question):
-            slices[name].append(question)
+            slices[name].append(place)
     order = sorted(slices, key=lambda name: (name not in (ALL, *CONDITIONS), name != ALL, name))
     return {name: slices[name] for name in order}

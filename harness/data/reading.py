@@ -49,6 +49,7 @@ _LETTER = re.compile(r"[\s*_(\[]*+[A-Da-d][.):\]]")
 _WORD = re.compile(r"是的|不是|[没沒]有|[^\W_]+(?:[-/'\N{RIGHT SINGLE QUOTATION MARK}][^\W_]+)*")
 
 
+@lru_cache(maxsize=2**16)
 def is_exact(answer: str) -> bool:
     """The paper's rule: nothing but `Yes` or `No`, less any reasoning."""
     return _REASONING_ENDS.split(answer)[-1].strip() in (YES, NO)

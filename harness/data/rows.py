@@ -30,7 +30,7 @@ Columns = Sequence[Sequence[str]]
 """For each column, the names that it may go by."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     place: str
     """The file and row, for messages."""
@@ -53,12 +53,11 @@ class Row:
 
     def texts(self, names: Sequence[str]) -> dict[str, str]:
         """Each of these columns that holds text or a number."""
-        return {
-            name: text
-            for name in names
-            if name in self.cells and isinstance(cell := self.cells[name], (str, int, float))
-            if (text := _trimmed(cell))
-        }
+        texts = {}
+        for name in names:
+            if isinstance(cell := self.cells.get(name), (str, int, float)) and (text := _trimmed(cell)):
+                texts[name] = text
+        return texts
 
     def replacing(self, /, **cells: Any) -> "Row":
         return Row(self.place, self.cells | cells)
@@ -82,7 +81,8 @@ def read_rows(path: Path, *headers: Columns) -> list[Row]:
 
 def _trimmed(cell: object) -> str:
     # A lone surrogate is valid JSON, but could be neither printed nor stored.
-    return str(cell).strip().encode(errors="replace").decode()
+    text = str(cell).strip()
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def tidy(text: str) -> str:

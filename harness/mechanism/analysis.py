@@ -66,8 +66,11 @@ class Analysis(Result):
     def _row(self, key: str) -> dict[str, Any]:
         return {"id": key, **self.items[key]}
 
-    def _stored_parts(self, as_baseline: bool) -> tuple[dict[str, str | None], str, Mapping[str, object]]:
-        return {"analysis": self.kind, "perturb": self.perturb}, "facts", self.items
+    def _stored_parts(self) -> tuple[dict[str, str | None], str]:
+        return {"analysis": self.kind, "perturb": self.perturb}, "facts"
+
+    def _stored_item(self, key: str, as_baseline: bool) -> object:
+        return self.items[key]
 
 
 class AnalysisTask(Task):

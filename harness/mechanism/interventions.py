@@ -13,7 +13,7 @@ from ..data.questions import Question
 from ..model.interventions import Kind, SavedIntervention, write_intervention
 from ..model.variants import clip_mark
 from ..results.display import POINTS, Table
-from ..results.items import Item
+from ..results.items import Item, Slice
 from ..results.result import Result
 from ..tasks.yes_no.decoder_effects import COMPARED, in_words
 from ..tasks.yes_no.metrics import score_change
@@ -80,11 +80,12 @@ class Interventions(AnalysisTask):
 def add_interventions(
     analysis: Analysis, questions: Sequence[Question], clean: Readings, trials: Mapping[str, Readings]
 ) -> None:
-    def items(readings: Readings) -> list[Item]:
-        return [Item(**vars(q), answer=reading or "") for q, (_, reading) in zip(questions, readings, strict=True)]
+    def items(readings: Readings) -> Slice:
+        pairs = zip(questions, readings, strict=True)
+        return Slice("", [Item(**vars(q), answer=reading or "") for q, (_, reading) in pairs])
 
     before = items(clean)
-    analysis.items = {item.id: {"reading": item.reading, "label": item.label} for item in before}
+    analysis.items = {item.id: {"reading": item.reading, "label": item.label} for item in before.items}
     for name, readings in trials.items():
         changes = score_change(before, items(readings), list(COMPARED))
         analysis.metrics[name] = {f"{metric}_change": estimate for metric, estimate in changes.items()}

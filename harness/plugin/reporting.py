@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 from _pytest.junitxml import xml_key
 
+from ..base.allocation import rare_collections
 from ..base.errors import InputError
 from ..base.files import PACKAGE_FOLDER
 from ..base.layout import wrapped
@@ -33,6 +34,7 @@ class Reporter:
             (self._repeats.add if is_repeat(report) else self._repeats.discard)(report.nodeid)
 
     @pytest.hookimpl(tryfirst=True)  # Before the JUnit file is written.
+    @rare_collections()
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         verdicts = self._driver.verdicts
         # The test that reports a problem may itself have been skipped. And a test may choose to allow a regression,
@@ -65,6 +67,7 @@ class Reporter:
         yield
         self._close(terminalreporter)
 
+    @rare_collections()
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._failures:
             terminalreporter.stats["failed"] = self._failures

@@ -109,6 +109,9 @@ class Session:
         if self._meeting:
             channel.serve(self._driver, *self._meeting)
         config.pluginmanager.register(Reporter(self._driver, outputs))
+        # This moves the results straight to the oldest generation. On the way there, they would be walked three times.
+        gc.freeze()
+        gc.unfreeze()
 
     def close(self) -> None:
         if self._driver:

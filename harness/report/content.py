@@ -101,18 +101,20 @@ class Section:
     def body(self, *, is_brief: bool = True) -> str:
         """For a terminal. A brief one keeps to the runs that failed after a regression, and to a few of many."""
         if is_brief and self.regressed:
-            failed = Section(self.dataset, [own for own in self.verdicts if own.status == "failed"])
+            failed = self._narrowed([own for own in self.verdicts if own.status == "failed"])
             left_out = ["the other runs"] * (len(failed.results) < len(self.results))
             left_out += ["published figures"] * bool(self.published)
             note = f"The tables of {' and of '.join(left_out)} are in the Markdown and HTML reports." * bool(left_out)
             blocks: list[object] = [*failed._scores, *failed.changes, bulleted(failed.findings), wrapped(note)]
         else:
             hidden = self.summary.in_the_background if is_brief else ()
-            kept = [own for own in self.verdicts if own.key[1] not in hidden]
-            shown, omission = (Section(self.dataset, kept), self.summary.omission) if hidden else (self, [])
-            findings = bulleted([*shown.findings, *omission])
+            shown = self._narrowed([own for own in self.verdicts if own.key[1] not in hidden])
+            findings = bulleted([*shown.findings, *(self.summary.omission if hidden else ())])
             blocks = [*shown._scores, *shown.changes, *shown.published, findings, *self.summary.tables]
         return "\n\n".join(filter(None, map(str, blocks)))
+
+    def _narrowed(self, kept: Sequence[Verdict]) -> "Section":
+        return self if len(kept) == len(self.verdicts) else Section(self.dataset, kept)
 
     @property
     def closing(self) -> str:

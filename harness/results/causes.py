@@ -1,7 +1,7 @@
 """Which of a verdict's failed checks explain the others, and how that is said."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ..base.text import escaped, listed, quoted
 from ..data.questions import ALL
 from ..stats.locating import Harm, Mask
+from ..stats.resampling import Floats
 from .items import Item, Slice
 from .result import Result
 from .verdict import Cause, Check
@@ -26,10 +27,9 @@ HEAD_START = 1.15
 def find_causes(gate: "Gate", checks: Sequence[Check], old: Result, new: Result) -> list[Cause]:
     """The first metric's slices, or a bias's if it fits better, and then those of what they leave unexplained."""
     failed = [check for check in checks if check.regressed and check.is_selected]
-    place = {key: index for index, key in enumerate(new.items)}
-    places = {name: np.array([place[item.id] for item in part.items]) for name, part in new.slices.items()}
     # A slice that no test selected can still be where a selected one's loss lies.
-    touched = {(check.metric, other) for check in failed for other in gate.overlapping(check.slice)}
+    meets = {name: gate.overlapping(name) for name in {check.slice for check in failed}}
+    touched = {(check.metric, other) for check in failed for other in meets[check.slice]}
     moves: dict[tuple[str, bool], list[Check]] = defaultdict(list)
     for check in checks:
         if check.regressed and (check.metric, check.slice) in touched and gate.fails(check.slice, check.metric):
@@ -37,26 +37,32 @@ def find_causes(gate: "Gate", checks: Sequence[Check], old: Result, new: Result)
     if not moves:
         return [_changed_text(failed, old, new)] if failed else []
 
-    clips, metrics = Slice(ALL, list(new.items.values())).clips, new.task.metrics
-    harms = {move: _harm(gate, own, places, clips) for move, own in moves.items()}
+    clips, metrics = new.whole.clips, new.task.metrics
+    harms = {move: _harm(gate, own, clips) for move, own in moves.items()}
     order = sorted(moves, key=lambda move: list(metrics).index(move[0]))
     rivals = [order[0], *(move for move in order[1:] if not metrics[move[0]].better)]
     lead = max(rivals, key=lambda move: harms[move].fit(harms[move].locate()) * (HEAD_START if move == order[0] else 1))
     causes: list[Cause] = []
-    explained: Mask = np.zeros(len(place), bool)
+    explained: Mask = np.zeros(len(clips), bool)
     for move in dict.fromkeys([lead, *order]):
         harm = harms[move].without(explained)
         for name in harm.locate():
             check = next(check for check in moves[move] if check.slice == name)
             moved = gate.cells[name, check.metric].moves
-            explained[places[name][moved != 0]] = True
-            worst_first = np.argsort(-moved * check.change, kind="stable")[: np.count_nonzero(moved * check.change > 0)]
-            items = [new.slices[name].items[index] for index in worst_first]
+            explained[new.slices[name].places[moved != 0]] = True
+            items = [new.slices[name].items[index] for index in largest_first(moved * check.change)]
             causes.append(cause_of(check, new.task.what_happened(check), items, *gate.sides[name]))
     return causes
 
 
-def _harm(gate: "Gate", checks: Sequence[Check], places: Mapping[str, np.ndarray], clips: np.ndarray) -> Harm:
+def largest_first(moves: Floats) -> list[int]:
+    """The places of those above zero."""
+    places = np.flatnonzero(moves > 0)
+    return list(places[np.argsort(-moves[places], kind="stable")].tolist())
+
+
+def _harm(gate: "Gate", checks: Sequence[Check], clips: np.ndarray) -> Harm:
+    places = {name: part.places for name, (_, part) in gate.sides.items()}
     lost, room, slices = np.zeros(len(clips)), np.zeros(len(clips)), {}
     for check in sorted(checks, key=lambda check: len(places[check.slice])):  # The widest one's weights stay.
         here = places[check.slice]

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ..base.allocation import rare_collections
 from ..base.errors import InputError
 from ..base.files import read_json_object, read_versioned, validate
 from ..base.writing import write_text
@@ -24,6 +25,7 @@ def write_results(path: Path, results: Sequence[Result], work: Work, appendices:
     write_text(path, json_object(members) + "\n")
 
 
+@rare_collections()
 def read_results(path: Path) -> list[Result]:
     """Of a baseline, which holds one, or of a results file."""
     content = read_versioned(path, SCHEMA)

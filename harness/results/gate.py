@@ -1,10 +1,11 @@
 """Decides which changes from a baseline's answers are regressions, for any task's metrics."""
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+
+import numpy as np
 
 from ..base.errors import InputError
 from ..base.text import escaped
@@ -12,7 +13,7 @@ from ..data.questions import ALL
 from ..stats.estimates import Estimate
 from ..stats.paired import Paired
 from ..stats.resampling import holm
-from .causes import FLIPS_SHOWN, describe_flip, evidence, find_causes, in_brief
+from .causes import FLIPS_SHOWN, describe_flip, evidence, find_causes, in_brief, largest_first
 from .display import PERCENT
 from .items import Item, Slice
 from .metric import Metric
@@ -31,28 +32,34 @@ class Gate:
 
     def __init__(
         self,
-        sides: Mapping[str, tuple[Slice, Slice]],
+        old: Slice,
+        parts: Mapping[str, Slice],
         metrics: Mapping[SliceMetric, Metric],
         tolerance: float,
         looks: int = 1,
     ) -> None:
-        self.sides, self._metrics, self.tolerance, self._looks = sides, metrics, tolerance, looks
-        self.cells = {cell: metric.pair(*sides[cell[0]]) for cell, metric in metrics.items()}
+        """`parts` were cut from the new answers, and `old` has the same questions as those."""
+        self.sides = {name: (old.cut(name, part.places), part) for name, part in parts.items()}
+        self._metrics, self.tolerance, self._looks = metrics, tolerance, looks
+        self.cells = {cell: metric.pair(*self.sides[cell[0]]) for cell, metric in metrics.items()}
         self.p_values, self._tests = self._corrected()
-        self._slices_of = defaultdict(list)
-        for name, (_, part) in sides.items():
-            for item in part.items:
-                self._slices_of[item.id].append(name)
+        self._members = np.zeros((len(old.items), len(parts)), bool)
+        """[questions, slices]"""
+        for column, part in enumerate(parts.values()):
+            self._members[part.places, column] = True
+        self._size = np.count_nonzero(self._members.any(1))
         # One more lost answer makes a collapse by chance about ten times rarer.
         self._margin = max(2, math.log10(len(self.cells) or 1)) + math.log10(looks)
 
     @cached_property
     def whole(self) -> tuple[Slice, Slice]:
         """All of the run's questions, even where `-k` left out the slice that holds them."""
+        if ALL in self.sides:
+            return self.sides[ALL]
         old, new = (
             {item.id: item for part in side for item in part.items} for side in zip(*self.sides.values(), strict=True)
         )
-        return self.sides.get(ALL) or (Slice(ALL, list(old.values())), Slice(ALL, list(new.values())))
+        return Slice(ALL, list(old.values())), Slice(ALL, list(new.values()))
 
     def is_trade(self, name: str, metric: str) -> bool:
         """It fell by enough to fail, and its metric let it pass."""
@@ -67,14 +74,15 @@ class Gate:
         reason = self._reason(own, self.cells[name, metric], self.p_values[name, metric])
         return None if reason and own.is_excused(self, name) else reason
 
-    def overlapping(self, name: str) -> set[str]:
-        return {other for item in self.sides[name][1].items for other in self._slices_of[item.id]}
+    def overlapping(self, name: str) -> dict[str, int]:
+        """How many questions it shares with each slice that it meets."""
+        shared = self._members[self.sides[name][1].places].sum(0).tolist()
+        return {other: count for other, count in zip(self.sides, shared, strict=True) if count}
 
     def detectable_drop(self, name: str, metric: str) -> float | None:
-        items, own = self.sides[name][1].items, self._metrics[name, metric]
-        shared = Counter(other for item in items for other in self._slices_of[item.id])
+        shared, own = self.overlapping(name), self._metrics[name, metric]
         # Such a drop moves this slice and those that hold a part of it, and Holm would count their tests.
-        moved = 1 + sum(count < len(items) for count in shared.values())
+        moved = 1 + sum(count < shared[name] for count in shared.values())
         tests = max(self._tests, moved * len(self.cells) / len(self.sides))
         return self.cells[name, metric].detectable_drop(
             lambda paired: bool(self._reason(own, paired, paired.p_fell * tests * self._looks)),
@@ -89,7 +97,7 @@ class Gate:
             return _p_text(p_value)
         lost = paired.lost(metric.better).sum()
         # Slices are many, so they need a margin against chance. The whole run is one.
-        if (paired.n == len(self._slices_of) and lost >= paired.n / 2) or paired.collapsed(metric.better, self._margin):
+        if (paired.n == self._size and lost >= paired.n / 2) or paired.collapsed(metric.better, self._margin):
             return f"a collapse ({lost:,.0f} answers' worth lost)"
         return None
 
@@ -98,9 +106,9 @@ class Gate:
         tests, raw = {}, {}
         for cell, paired in self.cells.items():
             if paired.per_clip.any():
-                items, better = self.sides[cell[0]][1].items, self._metrics[cell].better
+                places, better = self.sides[cell[0]][1].places, self._metrics[cell].better
                 p_value = {1: paired.p_fell, -1: paired.p_rose, 0: paired.p_moved}[better]
-                moved = tuple(items[index].id for index in paired.moves.nonzero()[0])
+                moved = places[paired.moves != 0].tobytes()
                 tests[cell] = better == 0, p_value, moved, paired.per_clip[paired.per_clip != 0].tobytes()
                 raw[tests[cell]] = p_value
         adjusted = dict(zip(raw, holm([p_value * self._looks for p_value in raw.values()]), strict=True))
@@ -112,7 +120,7 @@ class Gate:
         reason = self.fails(name, metric)
         # The flips that went the way of the change are the ones that explain it.
         explaining = paired.moves * (paired.change or -1)
-        flips = sorted((explaining > 0).nonzero()[0].tolist(), key=lambda index: -explaining[index])
+        flips = largest_first(explaining)
         if exact and not reason:
             flips = [index for index, item in enumerate(after) if item.answer != before[index].answer]
             reason = "answers changed in an exact comparison" if flips else None
@@ -141,12 +149,7 @@ def gate_of(old: Result, new: Result, strictness: Strictness) -> Gate:
         for metric, own in task.metrics_with(new.judge).items()
         if (metric in (task.gated or task.metrics) or (name, metric) in selected) and own.applies(name, part.items)
     }
-    return Gate(
-        {name: (old.matching(part), part) for name, part in new.slices.items()},
-        metrics,
-        strictness.tolerance,
-        strictness.looks,
-    )
+    return Gate(old.matching(new.whole), new.slices, metrics, strictness.tolerance, strictness.looks)
 
 
 def gate_answers(old: Result, new: Result, strictness: Strictness) -> Verdict:
@@ -214,7 +217,7 @@ def refuse_incomparable(old: Result, new: Result) -> None:
     if old.judge != new.judge:
         had = f"the judge {old.judge}" if old.judge else "no judge"
         raise InputError(f"incomparable: the baseline had {had}, and --av-judge must be the same")
-    absent = [key for key in new.items if key not in old.items]
+    absent = new.items.keys() - old.items.keys()
     if old.questions != new.questions:
         theirs, ours = ({item.video for item in result.items.values()} for result in (old, new))
         if not ours <= theirs and {video.lstrip("0") for video in ours} <= {video.lstrip("0") for video in theirs}:

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..data.choosing import chosen_letter
-from ..data.questions import Question
+from ..data.questions import Question, SlicesOf, places_by_slice
 from ..data.reading import final_answer, is_exact, yes_or_no
 from ..stats.estimates import Estimate, clip_numbers
 
@@ -39,10 +40,10 @@ class Item(Question):
     p_options_under: dict[str, list[float]] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("options", "groups"):  # A file has them as lists.
-            object.__setattr__(self, name, tuple(getattr(self, name)))
+        if self.options != () or self.groups != ():  # A file has them as lists.
+            vars(self).update(options=tuple(self.options), groups=tuple(self.groups))
 
-    @cached_property
+    @property
     def final_answer(self) -> str:
         """What every task scores. Empty if there is none."""
         return final_answer(self.answer or "", self.text) if self.read_as is None else self.read_as
@@ -54,7 +55,7 @@ class Item(Question):
             return chosen_letter(self.final_answer, tuple(self.options), self.text)
         return yes_or_no(self.final_answer)
 
-    @cached_property
+    @property
     def is_exact(self) -> bool:
         return is_exact(self.answer or "")
 
@@ -67,13 +68,16 @@ class Item(Question):
 
     def stored(self, *, as_baseline: bool) -> dict[str, Any]:
         """The answer comes first, where a diff's long line is still in view."""
-        values = ((name, getattr(self, name)) for name in _STORED if not (as_baseline and name.startswith("p_")))
-        derived = {} if as_baseline else {"reading": self.reading, "is_right": self.is_right, "p_yes": self.p_yes}
-        stated = {name: value for name, value in values if value not in (None, ()) and value is not False}
-        return {"answer": self.answer, "label": self.label} | stated | derived
+        row: dict[str, Any] = {"answer": self.answer, "label": self.label}
+        for name, value in zip(_STORED, _stored_values(self), strict=True):
+            is_stated = value is not None and value is not False and value != ()
+            if is_stated and not (as_baseline and name.startswith("p_")):
+                row[name] = value
+        return row if as_baseline else row | {"reading": self.reading, "is_right": self.is_right, "p_yes": self.p_yes}
 
 
 _STORED = [own.name for own in fields(Item) if own.name != "id"]
+_stored_values = attrgetter(*_STORED)
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,11 +88,30 @@ class Slice:
     items: Sequence[Item]
     counts: Mapping[str, int] = field(default_factory=dict)
     metrics: Mapping[str, Estimate] = field(default_factory=dict)
+    wider: "Slice | None" = field(default=None, compare=False)
+    """The one that it was cut from. Slices overlap, so they share what is read from each item."""
+    places: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, np.intp), compare=False)
+    """Of its items there."""
     _derived: dict[object, Any] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def clips(self) -> NDArray[np.intp]:
-        return clip_numbers([item.video for item in self.items])
+        return clip_numbers(self.wider.clips[self.places] if self.wider else [item.video for item in self.items])
+
+    def column(self, value: Callable[[Item], object]) -> NDArray[Any]:
+        """Of each item."""
+        if value not in self._derived:
+            own = self.wider.column(value)[self.places] if self.wider else np.array(list(map(value, self.items)))
+            self._derived[value] = own
+        column: NDArray[Any] = self._derived[value]
+        return column
+
+    def cut(self, name: str, places: ArrayLike) -> "Slice":
+        places = np.asarray(places, np.intp)
+        return Slice(name, list(map(self.items.__getitem__, places.tolist())), wider=self, places=places)
+
+    def split(self, slices_of: SlicesOf) -> dict[str, "Slice"]:
+        return {name: self.cut(name, places) for name, places in places_by_slice(self.items, slices_of).items()}
 
     def with_items(self, items: Sequence[Item]) -> "Slice":
         """Other answers to the same questions."""

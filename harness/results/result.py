@@ -3,7 +3,9 @@
 import html
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,7 +16,7 @@ from ..base.layout import bulleted
 from ..base.options import user_path
 from ..base.text import escaped, quoted
 from ..base.writing import followed, write_text
-from ..data.questions import ALL, by_slice
+from ..data.questions import ALL
 from ..model.runner import NOT_ASKED
 from ..stats.estimates import Estimate
 from .display import Table
@@ -31,6 +33,7 @@ YES_NO, GREEDY = "yes-no", "greedy"
 SWITCHED = {"mute": "muted", "blank": "blanked"}
 COLUMNS = ("id", "video", "task", "condition", "text", "label", "answer", "reading", "is_right", "p_yes")
 CHOICE_COLUMNS = ("options", "groups", "p_options")
+_as_json = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 Key = tuple[str, str, str]
 """The data set, the model, and the name that tells its results there apart."""
@@ -144,11 +147,16 @@ class Result(BaseModel):
         return self.items
 
     @cached_property
+    def whole(self) -> Slice:
+        """All answers, scored or not."""
+        return Slice(ALL, list(self.answers.values()))
+
+    @cached_property
     def slices(self) -> dict[str, Slice]:
         """Those that were scored."""
         return {
-            name: Slice(name, items, self.counts.get(name, {}), self.metrics[name])
-            for name, items in by_slice(self.answers.values(), self.task.slices_of).items()
+            name: replace(part, counts=self.counts.get(name, {}), metrics=self.metrics[name])
+            for name, part in self.whole.split(self.task.slices_of).items()
             if name in self.metrics
         }
 
@@ -210,26 +218,29 @@ class Result(BaseModel):
 
     def json_lines(self, as_baseline: bool = False) -> list[str]:
         """One line per setting, metric and question, so that a diff shows only what changed."""
-        names, plain_rows, items = self._stored_parts(as_baseline)
+        names, plain_rows = self._stored_parts()
         left_out = {name for name, metric in self.task.metrics.items() if as_baseline and metric.moves_by_rounding}
         metrics = (
-            _spread(name, {metric: vars(estimate) for metric, estimate in row.items() if metric not in left_out})
+            _spread(name, ((metric, vars(estimate)) for metric, estimate in row.items() if metric not in left_out))
             for name, row in self.metrics.items()
         )
         return [
             *(json_pair(*pair) for pair in {"model": self.model, "dataset": self.dataset, **names}.items() if pair[1]),
             *(json_pair(name, getattr(self, name)) for name in ("training_run", "step") if self.training_run),
-            _spread("provenance", self.provenance),
+            _spread("provenance", self.provenance.items()),
             json_pair("notes", self.notes),
-            _spread(plain_rows, getattr(self, plain_rows)),
+            _spread(plain_rows, getattr(self, plain_rows).items()),
             f'"metrics": {json_object(metrics)}',
-            _spread("items", dict(sorted(items.items()))),
+            _spread("items", ((key, self._stored_item(key, as_baseline)) for key in sorted(self.items))),
         ]
 
-    def _stored_parts(self, as_baseline: bool) -> tuple[dict[str, str | None], str, Mapping[str, object]]:
-        """What names it, the field that has a row of plain values per slice, and its items."""
+    def _stored_parts(self) -> tuple[dict[str, str | None], str]:
+        """What names it, and the field that has a row of plain values per slice."""
         names = {"decoder": self.decoder, "kind": None if self.kind == YES_NO else self.kind, "perturb": self.perturb}
-        return names, "counts", {key: item.stored(as_baseline=as_baseline) for key, item in self.items.items()}
+        return names, "counts"
+
+    def _stored_item(self, key: str, as_baseline: bool) -> object:
+        return self.items[key].stored(as_baseline=as_baseline)
 
     def _shown(self) -> tuple[list[Table], list[str]]:
         return [table for table in self.task.tables([self]) if table.rows], list(self.task.findings([self]))
@@ -257,12 +268,13 @@ def run_name(kind: str, decoder: str, perturb: str | None) -> str:
 
 
 def json_pair(key: str, value: object) -> str:
-    return f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
+    return f"{_as_json(key)}: {_as_json(value)}"
 
 
 def json_object(members: Iterable[str]) -> str:
-    return "{\n " + ",\n".join(members).replace("\n", "\n ") + "\n}"
+    inside = ",\n".join(members).replace("\n", "\n ")
+    return f"{{\n {inside}\n}}"
 
 
-def _spread(key: str, members: Mapping[str, object]) -> str:
-    return f"{json.dumps(key)}: {json_object(json_pair(*member) for member in members.items())}"
+def _spread(key: str, members: Iterable[tuple[str, object]]) -> str:
+    return f"{_as_json(key)}: {json_object(starmap(json_pair, members))}"

@@ -58,7 +58,8 @@ class Case:
     @cached_property
     def questions(self) -> list[Question]:
         every = self.task.slices(self.dataset)
-        wanted = {question.id: question for name in self.slices for question in every[name]}
+        names = [ALL] if ALL in self.slices else self.slices
+        wanted = {question.id: question for name in names for question in every[name]}
         return [wanted[key] for key in sorted(wanted)]
 
     @cached_property
@@ -150,7 +151,8 @@ class Task(Named):
 
     def scored(self, items: Mapping[str, Item], case: Case, runner: Runner) -> tuple[dict[str, Item], dict[str, Any]]:
         """All items with their scores, and the provenance of those."""
-        return with_scores(items, {key: self.score(item) for key, item in items.items() if item.answer is not None}), {}
+        scores = {key: own for key, item in items.items() if item.answer is not None and (own := self.score(item))}
+        return with_scores(items, scores), {}
 
     def counts(self, part: Slice) -> dict[str, int]:
         return {"n": len(part.items), "clips": int(part.clips.max()) + 1}
@@ -252,4 +254,4 @@ def with_scores(items: Mapping[str, Item], scores: Mapping[str, Mapping[str, flo
         rounded = {metric: round(value, DECIMALS) for metric, value in scores[item.id].items()}
         return replace(item, scores=(item.scores or {}) | rounded)
 
-    return {key: added(item) if scores.get(key) else item for key, item in items.items()}
+    return {**items, **{key: added(items[key]) for key, own in scores.items() if own}}

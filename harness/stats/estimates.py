@@ -70,7 +70,7 @@ def _probits(shares: bytes) -> Floats:
     return np.array(list(map(NormalDist().inv_cdf, np.frombuffer(shares).tolist())))
 
 
-def clip_numbers(clips: Sequence[str]) -> NDArray[np.intp]:
+def clip_numbers(clips: ArrayLike) -> NDArray[np.intp]:
     return np.unique(clips, return_inverse=True)[1]
 
 

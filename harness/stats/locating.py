@@ -60,8 +60,10 @@ class Harm:
 
     def _is_left(self, mask: Mask, taken: Mask) -> bool:
         """None of its loss is among those taken, or the rest is clear by itself."""
+        if not (mask & taken & (self.lost > 0)).any():
+            return True
         by_clip = np.bincount(self.clips, self.lost * (mask & ~taken))
-        return not (self.lost[mask & taken] > 0).any() or bool(by_clip.sum() > self._z * np.linalg.norm(by_clip))
+        return bool(by_clip.sum() > self._z * np.linalg.norm(by_clip))
 
     def _stands_out(self, inner: Mask, rest: Mask) -> bool:
         rooms = np.array([self.room[inner].sum(), self.room[rest].sum()])

@@ -1,7 +1,9 @@
 """Intervals and tests that treat the clip, not the question, as the independent unit."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,19 +24,29 @@ def _weights(block: int) -> Floats:
 def resample(per_clip: Floats) -> Floats:
     """[RESAMPLES, ...] totals of [clips, ...], each under a new random weighting of the clips (Bayesian bootstrap)."""
     flat = per_clip.reshape(len(per_clip), -1)
-    repeats = None
     if len(flat) > _BLOCKS_KEPT * _CLIPS_PER_BLOCK:
-        # Many clips have the same counts, and k weights add up to one draw from Gamma(k).
-        flat, repeats = np.unique(flat, axis=0, return_counts=True)
-    totals = np.zeros((flat.shape[1], RESAMPLES))
-    for block, start in enumerate(range(0, len(flat), _CLIPS_PER_BLOCK)):
-        clips = flat[start : start + _CLIPS_PER_BLOCK]
-        if repeats is None:
-            totals += clips.T @ _weights(block)[: len(clips)]
-        else:
-            shapes = repeats[start : start + _CLIPS_PER_BLOCK, None]
-            totals += clips.T @ np.random.default_rng([SEED, block]).standard_gamma(shapes, (len(clips), RESAMPLES))
-    return totals.T.reshape(RESAMPLES, *per_clip.shape[1:])
+        rows, repeats = map(_blocks, _distinct_rows(flat))
+        with ThreadPoolExecutor() as threads:
+            by_block = threads.map(_repeated_totals, range(len(rows)), rows, repeats)
+    else:
+        by_block = (clips.T @ _weights(block)[: len(clips)] for block, clips in enumerate(_blocks(flat)))
+    return sum(by_block, np.zeros(RESAMPLES)).T.reshape(RESAMPLES, *per_clip.shape[1:])
+
+
+def _blocks(rows: NDArray[Any]) -> list[NDArray[Any]]:
+    return np.split(rows, range(_CLIPS_PER_BLOCK, len(rows), _CLIPS_PER_BLOCK))
+
+
+def _repeated_totals(block: int, rows: Floats, repeats: NDArray[np.intp]) -> Floats:
+    """Many clips have the same counts, and k weights add up to one draw from Gamma(k)."""
+    return rows.T @ np.random.default_rng([SEED, block]).standard_gamma(repeats[:, None], (len(rows), RESAMPLES))
+
+
+def _distinct_rows(rows: Floats) -> tuple[Floats, NDArray[np.intp]]:
+    """In order, with their counts. np.unique gives the same, but sorts rows ten times more slowly."""
+    rows = rows[np.lexsort(rows.T[::-1])]
+    starts = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]).any(1)))
+    return rows[starts], np.diff(starts, append=len(rows))
 
 
 def resample_each(*columns: Floats) -> list[Floats]:
@@ -47,7 +59,7 @@ def resample_each(*columns: Floats) -> list[Floats]:
 @lru_cache(maxsize=128)
 def _resample_one(content: bytes) -> Floats:
     column, totals = np.frombuffer(content), np.zeros(RESAMPLES)
-    for block, clips in enumerate(np.split(column, range(_CLIPS_PER_BLOCK, len(column), _CLIPS_PER_BLOCK))):
+    for block, clips in enumerate(_blocks(column)):
         counted = clips.nonzero()[0]
         totals += np.einsum("c,cr", clips[counted], _weights(block)[counted])
     return totals

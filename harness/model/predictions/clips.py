@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, cached_property
 
 from ...data.formats import cmm
 from ...data.formats.layout import VIDEO_SUFFIXES
@@ -13,19 +13,27 @@ MAX_FOLDERS = 8
 
 class Clips:
     def __init__(self, videos: set[str], other_names: Mapping[str, Iterable[str]]) -> None:
-        """A clip goes by every form of its names that no other clip shares. Its own id comes first."""
+        self._videos, self._other_names = videos, other_names
         self.find = cache(self._find)
-        self._spellings: dict[str, str] = {}
-        for names in (other_names, {video: [video] for video in videos}):
-            owners = defaultdict(set)
-            for video, own in names.items():
-                for form in (form for name in own for form in _forms(name)):
-                    owners[form].add(video)
-            self._spellings |= {form: min(owner) if len(owner) == 1 else "" for form, owner in owners.items()}
-        self._spellings |= {_forms(video)[1]: video for video in sorted(videos)} | {video: video for video in videos}
 
     def _find(self, name: str) -> str | None:
+        """A clip goes by every form of its names that no other clip shares. Its own id comes first."""
+        if name in self._videos:
+            return name
         return next(filter(None, map(self._spellings.get, _forms(name))), None)
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        spellings: dict[str, str] = {}
+        own_forms = {video: _forms(video) for video in sorted(self._videos)}
+        others = {video: [form for name in own for form in _forms(name)] for video, own in self._other_names.items()}
+        for forms in (others, own_forms):
+            owners = defaultdict(set)
+            for video, own in forms.items():
+                for form in own:
+                    owners[form].add(video)
+            spellings |= {form: min(owner) if len(owner) == 1 else "" for form, owner in owners.items()}
+        return spellings | {own[1]: video for video, own in own_forms.items()} | {video: video for video in own_forms}
 
 
 def _forms(name: str) -> list[str]:

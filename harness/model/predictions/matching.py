@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from ...base.errors import InputError
@@ -44,21 +45,26 @@ class Matcher:
         self._wordings = Wordings((question.text for question in dataset.questions), suffixes)
         self.repeats: dict[Asked, list[Question]] = defaultdict(list)
         self._of_clip: dict[str, set[str]] = defaultdict(set)
-        self._of_wording: dict[str, set[str]] = defaultdict(set)
         self._of_id: dict[tuple[str, str], list[Question]] = defaultdict(list)
         for question in dataset.questions:
             video, wording = self._asked(question)
             self.repeats[video, wording].append(question)
             self._of_clip[video].add(wording)
-            self._of_wording[wording].add(video)
             given = dataset.given_ids.get(question.id, {})
             for column in self._id_columns if given else ():
                 self._of_id[column, as_number(given.get(column) or next(iter(given.values())))].append(question)
-        self._names_our_clips = any(map(self._clip, rows))
+        self._names_our_clips = any(self._clip(self._names(row)) for row in rows)
+
+    @cached_property
+    def _of_wording(self) -> dict[str, list[str]]:
+        clips = defaultdict(list)
+        for video, wording in self.repeats:
+            clips[wording].append(video)
+        return clips
 
     def matches(self) -> Iterator[tuple[Row, Match]]:
         """Rows for other questions are left out."""
-        by_id = [self._by_id(row) for row in self._rows]
+        by_id = [self._by_id(row) if self._of_id else [] for row in self._rows]
         # Decided for the whole file: one number can be a question's id, a clip's, or a row's.
         ids_hold = any(by_id) and sum(map(bool, by_id)) > sum(
             bool(self._with_its_id(row) or (not self._names(row) and self._by_content(row, id_is_clip=True)))
@@ -79,8 +85,8 @@ class Matcher:
 
     def mismatch(self) -> str:
         """One row beside the question that it comes nearest to."""
-        row = next(filter(self._clip, self._rows), self._rows[0])
-        video, questions = self._clip(row), self._dataset.questions
+        row = next((row for row in self._rows if self._clip(self._names(row))), self._rows[0])
+        video, questions = self._clip(self._names(row)), self._dataset.questions
         question = next((question for question in questions if question.video == video), questions[0])
         theirs = [*self._ids(row).values()], self._names(row), self._texts(row)
         ours = [*self._dataset.given_ids.get(question.id, {}).values()], [question.video], [question.text]
@@ -100,13 +106,13 @@ class Matcher:
 
     def _with_its_id(self, row: Row) -> list[Question]:
         found = (self._of_id.get((column, as_number(given))) for column, given in self._ids(row).items())
-        return min(filter(None, found), key=len, default=[]) if self._of_id else []
+        return min(filter(None, found), key=len, default=[])
 
     def _fits(self, row: Row, question: Question) -> bool:
         """An id is not believed against a row that plainly names another clip or another question."""
         video, wording = self._asked(question)
-        clip, texts = self._clip(row), self._texts(row)
-        if clip != video and self._names_our_clips and self._names(row):
+        names, texts = self._names(row), self._texts(row)
+        if (clip := self._clip(names)) != video and self._names_our_clips and names:
             return False
         if named := self._named(texts, self._wordings.known)[0]:
             return wording in named or wording in self._named(texts, {wording})[0]
@@ -114,15 +120,15 @@ class Matcher:
             return True
         # Any data set has a question 7, so something else must be in common.
         words, said = (set(re.findall(r"\w+", text.casefold())) for text in (wording, " ".join(texts)))
-        return len(words & said) >= LEAST_SHARED_WORDS * len(words) if texts else not self._names(row)
+        return len(words & said) >= LEAST_SHARED_WORDS * len(words) if texts else not names
 
     def _by_content(self, row: Row, *, id_is_clip: bool) -> list[Match]:
-        texts, ids = self._texts(row), self._ids(row)
+        names, texts, ids = self._names(row), self._texts(row), self._ids(row)
         if not texts and not ids:
             raise InputError(f"{row.place}: `text` is missing or empty, and there is no `question_id`")
-        if ids or self._names(row):
+        if ids or names:
             # The papers' scripts write the clip's id as `id` for AVHBench, and the question's for other benchmarks.
-            clip = self._clip(row) if self._names(row) or not id_is_clip else self._clips.find([*ids.values()][-1])
+            clip = self._clip(names) if names or not id_is_clip else self._clips.find([*ids.values()][-1])
             if not clip:
                 return []
             wordings, wrapped = self._named(texts, self._of_clip[clip])
@@ -138,8 +144,8 @@ class Matcher:
     def _asked(self, question: Question) -> Asked:
         return question.video, self._wordings.plain(question.text)
 
-    def _clip(self, row: Row) -> str | None:
-        return next(filter(None, map(self._clips.find, self._names(row))), None)
+    def _clip(self, names: list[str]) -> str | None:
+        return next(filter(None, map(self._clips.find, names)), None)
 
     def _names(self, row: Row) -> list[str]:
         if self._by_two_files:

@@ -78,7 +78,7 @@ def _by_question(row: Row) -> list[Row]:
 def _flat(row: Row) -> Row:
     if "question_content" in row.cells and "templ_values" in row.cells:
         row = row.replacing(text=music_avqa.question_text(row))
-    nested = {name: cell for name, cell in row.cells.items() if isinstance(cell, list | dict)}
+    nested = {name: cell for name, cell in row.cells.items() if isinstance(cell, (list, dict))}
     if not nested:
         return row
     lifted: dict[str, Any] = {}

@@ -61,7 +61,8 @@ def _reply(row: Row, question: Question) -> Answer | Failure:
 
 
 def _probability(row: Row) -> float | None:
-    text = row.optional(ROLES["p_yes"]) or "nan"
+    if not (text := row.optional(ROLES["p_yes"])):
+        return None
     with suppress(ValueError):
         value = float(text.replace(",", "."))  # As a spreadsheet writes it in much of the world.
         if math.isnan(value) or 0 <= value <= 1:

@@ -10,7 +10,7 @@ from ...base.errors import InputError
 from ...data.questions import Question
 from ...data.reading import YES
 from ...results.display import Unit
-from ...results.items import Slice
+from ...results.items import Item, Slice
 from ...results.metric import Metric
 from ...stats.estimates import DECIMALS, UNDEFINED, Estimate, Resampled, mean_score, rounded
 from ...stats.paired import Paired
@@ -22,8 +22,15 @@ BINS = 10
 
 def _probabilities(part: Slice) -> tuple[Floats, Floats]:
     """Each answer's, which is NaN if it has none, and whether the truth is Yes."""
-    p_yes, is_yes = np.array([(item.p_yes, item.label == YES) for item in part.items], float).T
-    return p_yes, is_yes
+    return part.column(_p_yes), part.column(_is_yes)
+
+
+def _p_yes(item: Item) -> float:
+    return np.nan if item.p_yes is None else float(item.p_yes)
+
+
+def _is_yes(item: Item) -> float:
+    return float(item.label == YES)
 
 
 class OfConfidence(Metric):

@@ -109,7 +109,7 @@ def _by_confidence(part: Slice) -> Diagnosis | None:
 
 
 def _worse_under_conflict(part: Slice) -> Diagnosis | None:
-    gap = METRICS["matched_conflict_gap"].estimate(Slice(ALL, part.items))
+    gap = METRICS["matched_conflict_gap"].estimate(replace(part, name=ALL))
     if not gap or (gap.low or 0) <= 0 or (gap.value or 0) < WORTH_SAYING:
         return None
     agreeing, conflicting = (

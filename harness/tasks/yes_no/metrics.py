@@ -25,6 +25,8 @@ from .trade import POINT, Labels, cannot_be_a_trade, is_paid_for
 Count = Callable[[Confusion], Floats]
 Formula = Callable[[Confusion, Observed], tuple[Floats, Floats]]
 """From counts and a way to take shares, to a value and the number of questions behind it."""
+Half = tuple[tuple[str, ...], str]
+"""A cell of like questions, and a condition."""
 BOTH = (YES, NO)
 # Near chance, one point of balanced accuracy is 0.05 of d'.
 SIGNAL_TOLERANCE = 0.05
@@ -130,9 +132,12 @@ class Gap(Metric):
         super().__init__(heading, bad="up")
         self._cell_of = cell_of
 
-    def _groups(self, questions: Sequence[Question]) -> dict[tuple[object, str], tuple[float, int]]:
+    def _halves(self, questions: Sequence[Question]) -> list[Half]:
+        return [(self._cell_of(question), question.condition) for question in questions]
+
+    def _groups(self, halves: Sequence[Half]) -> dict[Half, tuple[float, int]]:
         """The weight and size of each cell's agreeing half, and then of its conflicting half."""
-        sizes = Counter[tuple[Any, str]]((self._cell_of(question), question.condition) for question in questions)
+        sizes = Counter(halves)
         cells = sorted(cell for cell, condition in sizes if condition == "conflict" and (cell, "agreement") in sizes)
         return {
             (cell, side): (2 / (1 / sizes[cell, "agreement"] + 1 / sizes[cell, "conflict"]), sizes[cell, side])
@@ -140,13 +145,14 @@ class Gap(Metric):
         }
 
     def applies(self, slice_name: str, questions: Sequence[Question]) -> bool:
-        return slice_name == ALL and bool(self._groups(questions))
+        return slice_name == ALL and bool(self._groups(self._halves(questions)))
 
     def estimate(self, part: Slice) -> Estimate | None:
-        if part.name != ALL or not (groups := self._groups(part.items)):
+        if part.name != ALL or not (groups := self._groups(halves := self._halves(part.items))):
             return UNDEFINED if part.name == ALL else None
         numbers = {group: number for number, group in enumerate(groups)}
-        used = [item for item in part.items if (self._cell_of(item), item.condition) in groups]
+        group_of = np.array([numbers.get(half, -1) for half in halves])
+        used = np.flatnonzero(group_of >= 0)
         weights = [weight for weight, _ in groups.values()][::2]
 
         def formula(c: Confusion, share: Observed) -> tuple[Floats, Floats]:
@@ -154,11 +160,10 @@ class Gap(Metric):
             accuracies = np.array([share(right[..., group], total[..., group]) for group in numbers.values()])
             return np.average(accuracies[::2] - accuracies[1::2], axis=0, weights=weights), total.sum(-1)
 
-        per_clip = tally(Slice(ALL, used), [numbers[self._cell_of(item), item.condition] for item in used])
-        return _estimate(formula, *_with_resamples(per_clip))
+        return _estimate(formula, *_with_resamples(tally(part.cut(ALL, used), group_of[used])))
 
     def pair(self, old: Slice, new: Slice) -> Paired:
-        groups = self._groups(new.items)
+        groups = self._groups(self._halves(new.items))
         scale = 2 * len(new.items) / (sum(weight for weight, _ in groups.values()) or 1)
 
         def widens(item: Item) -> float:
@@ -210,7 +215,7 @@ METRICS: dict[str, Metric] = {
 }
 
 
-def score_change(before: Sequence[Item], after: Sequence[Item], names: Sequence[str]) -> dict[str, Estimate]:
+def score_change(before: Slice, after: Slice, names: Sequence[str]) -> dict[str, Estimate]:
     """Each counted metric after minus before, on the same questions, with both sides resampled together."""
 
     def change(metric: Any) -> Formula:
@@ -220,7 +225,7 @@ def score_change(before: Sequence[Item], after: Sequence[Item], names: Sequence[
 
         return difference
 
-    *totals, _ = _with_resamples(tally(Slice(ALL, [*before, *after]), [0] * len(before) + [1] * len(after)))
+    *totals, _ = _with_resamples(np.stack([tally(before), tally(after)], axis=1))
     # Answers flip one at a time, so the prior is half an answer on each side, not half a clip.
     return {name: _estimate(change(METRICS[name]), totals[0], totals[1], math.inf) for name in names}
 

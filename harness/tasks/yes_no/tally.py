@@ -1,6 +1,5 @@
 """Counts answers per clip, by ground truth and by how they read. Every metric is a function of these counts."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...data.reading import NO, YES
-from ...results.items import Slice
+from ...results.items import Item, Slice
 from ...stats.resampling import Floats
 
 READINGS = (YES, NO, None)
@@ -19,15 +18,19 @@ _PLACES = {cell: place for place, cell in enumerate(product((False, True), READI
 
 def cells_of(part: Slice) -> NDArray[np.intp]:
     """Each item's place among the flattened CELLS."""
-    return np.array([_PLACES[item.label == NO, item.reading, item.is_exact] for item in part.items], np.intp)
+    return part.column(_cell).astype(np.intp)
 
 
-def tally(part: Slice, groups: Sequence[int] | None = None) -> Floats:
+def _cell(item: Item) -> int:
+    return _PLACES[item.label == NO, item.reading, item.is_exact]
+
+
+def tally(part: Slice, groups: NDArray[np.intp] | None = None) -> Floats:
     """[clips, *CELLS], or [clips, groups, *CELLS] given each item's group."""
-    leading = [part.clips] + ([] if groups is None else [np.asarray(groups)])
-    counts = np.zeros((*(index.max() + 1 for index in leading), *CELLS))
-    np.add.at(counts, (*leading, *np.unravel_index(part.derived(cells_of), CELLS)), 1)
-    return counts
+    leading = [part.clips] + ([] if groups is None else [groups])
+    sizes = [index.max() + 1 for index in leading]
+    places = np.ravel_multi_index((*leading, part.derived(cells_of)), (*sizes, len(_PLACES)))
+    return np.bincount(places, minlength=np.prod(sizes) * len(_PLACES)).reshape(*sizes, *CELLS).astype(float)
 
 
 class Confusion:

@@ -42,7 +42,7 @@ class YesNo(Task):
         return count(part)
 
     def changes(self, old: Slice, new: Slice, names: Sequence[str]) -> dict[str, Estimate]:
-        return score_change(old.items, new.items, names)
+        return score_change(old, new, names)
 
     def why_it_cannot_fail(self, result: Result) -> str | None:
         parsed = sum(item.reading is not None for item in result.items.values())
