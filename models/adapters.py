@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.model.jobs import VARIANTS_AT_ONCE
 from avconflict.harness.model.trained_parts import UNFUSED, has_unfused_experts, trained_files
 from avconflict.harness.model.unread_weights import adapter_file
 
@@ -38,6 +39,8 @@ class Adapters:
         }
         self._pefts: dict[Path, PeftModel] = {}
         self._wrappers: dict[Path, dict[_Slot, nn.Module]] = {}
+        self._from_disk: list[Path] = []
+        """Only these can be loaded again, and so be dropped. The one used longest ago is first."""
         self._in_use: Path | None = None
         self._skipped: list[str] = []
 
@@ -47,7 +50,11 @@ class Adapters:
 
     def use(self, folder: Path | None) -> None:
         if folder is not None and folder not in self._wrappers:
+            if len(self._from_disk) == VARIANTS_AT_ONCE:
+                self._drop(self._from_disk[0])
             self._load(folder)
+            self._from_disk.append(folder)
+        self._from_disk.sort(key=lambda own: own == folder)
         if self._in_use is not None:
             _install({slot: self._stock[slot] for slot in self._wrappers[self._in_use]})
         if folder is not None:
@@ -55,8 +62,8 @@ class Adapters:
         self._in_use = folder
 
     def add(self, folder: Path, config: PeftConfig) -> PeftModel:
-        """A fresh adapter, in use and known from now on by `folder`."""
-        self.use(None)
+        """A fresh adapter, in use and known from now on by `folder`. It is never dropped."""
+        self._drop(folder)
         try:
             peft = PeftModel(self._model, config).eval()
             wrappers = {slot: getattr(*slot) for slot, child in self._stock.items() if getattr(*slot) is not child}
@@ -148,12 +155,17 @@ class Adapters:
             report: Any = set_peft_model_state_dict(peft, weights)
             account_for_tensors(path, (), report.unexpected_keys)
         except BaseException as error:
-            self.use(None)
-            self._wrappers.pop(folder, None)
-            self._pefts.pop(folder, None)
+            self._drop(folder)
             if isinstance(error, ValueError | TypeError):
                 raise InputError(f"{folder}: the adapter cannot be loaded: {error}") from error
             raise
+
+    def _drop(self, folder: Path) -> None:
+        """Leaves the stock model in use."""
+        self.use(None)
+        self._wrappers.pop(folder, None)
+        self._pefts.pop(folder, None)
+        self._from_disk = [own for own in self._from_disk if own != folder]
 
     def _is_copy_of_base(self, name: str, tensor: Tensor) -> bool:
         """peft saves the embeddings and the head along with an adapter that targets them."""

@@ -14,6 +14,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.perturbations import Inputs
+from avconflict.harness.model.jobs import VARIANTS_AT_ONCE
 from avconflict.harness.model.variants import CONNECTOR_FILE, Fusion, read_record
 
 from .family import SENSES, Family, Sense
@@ -38,6 +39,8 @@ class ProjectorFamily(Family):
         super().__init__(model, tokenizer, end_tokens)
         self.connector = connector
         self._connectors: dict[Path | None, Connector] = {None: connector}
+        """The base's, and those in training."""
+        self._connector_from_disk = lru_cache(VARIANTS_AT_ONCE)(self._load_connector)
         self._fusion = cache(_fusion_of)
         self._prompt_ids = lru_cache(maxsize=4096)(self._tokenize_prompt)
 
@@ -62,14 +65,14 @@ class ProjectorFamily(Family):
 
     def use(self, variant: Path | None) -> None:
         super().use(variant)
-        if variant not in self._connectors:
-            assert variant is not None
-            connector = self._connectors[None]
-            if (record := read_record(variant)) and record.fusion:
-                connector = self.copy_connector(connector, self._fusion(variant)).requires_grad_(False)
-                load_weights(connector, variant / CONNECTOR_FILE)
-            self._connectors[variant] = connector
-        self.connector = self._connectors[variant]
+        self.connector = self._connectors.get(variant) or self._connector_from_disk(variant)
+
+    def _load_connector(self, variant: Path) -> Connector:
+        connector = self._connectors[None]
+        if (record := read_record(variant)) and record.fusion:
+            connector = self.copy_connector(connector, self._fusion(variant)).requires_grad_(False)
+            load_weights(connector, variant / CONNECTOR_FILE)
+        return connector
 
     def add_connector(self, variant: Path, connector: Connector) -> None:
         """For a variant in training, which is in use from now on."""

@@ -1,6 +1,8 @@
 """LoRA adapters as peft saves them."""
 
 import json
+import shutil
+import weakref
 
 import pytest
 import torch
@@ -24,6 +26,8 @@ from test_transformers_families import (  # noqa: F401
 )
 
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.models.adapters import Adapters
 
 
 def write_adapter(name, base, folder, **settings):
@@ -142,3 +146,41 @@ def test_the_suite_runs_a_model_and_its_adapter_with_one_load(folders, tmp_path)
     assert finished.results["work"]["model_loads"] == 1
     assert finished.results["work"]["answered"] == 2 * len(finished.answers(0)) > 0
     assert finished.answers(0) != finished.answers(1)
+
+
+def test_few_adapters_stay_in_memory_and_one_in_training_always_does(folders, uneven_clip, tmp_path):
+    family, first = load(folders("qwen2.5")), tmp_path / "0"
+    write_adapter("qwen2.5", folders("qwen2.5"), first, target_modules=["q_proj"])
+    (before,) = our_logits(family, [uneven_clip], variant=first)
+    family.adapters.copy(first, tmp_path / "in training")
+    weights = []
+    for number in range(1, 8):
+        family.use(shutil.copytree(first, tmp_path / str(number)))
+        weights.append(weakref.ref(family.layers[0].self_attn.q_proj.lora_A.default.weight))
+    assert [weight() is not None for weight in weights] == [False] * 3 + [True] * 4
+    assert torch.equal(our_logits(family, [uneven_clip], variant=first)[0], before)
+    torch.testing.assert_close(family.adapters.state(tmp_path / "in training"), family.adapters.state(first))
+
+
+def test_few_connectors_stay_in_memory(tmp_path):
+    variant, connectors = find_checkpoint("mini-actc").variant, weakref.WeakSet()
+    family = load("mini")
+    for number in range(6):
+        family.use(shutil.copytree(variant, tmp_path / str(number)))
+        connectors.add(family.connector)
+    assert len(connectors) == 4
+
+
+def test_more_adapters_than_fit_are_each_loaded_once(folders, tmp_path, monkeypatch):
+    adapters = [
+        write_adapter("qwen2.5", folders("qwen2.5"), tmp_path / name, target_modules=[name])
+        for name in ("o_proj", "gate_proj", "up_proj", "down_proj", "lm_head")
+    ]
+    loads, load_one = [], Adapters._load
+    monkeypatch.setattr(Adapters, "_load", lambda own, folder: loads.append(folder) or load_one(own, folder))
+    monkeypatch.setattr("avconflict.harness.model.kinds.CLIPS_PER_JOB", 1)
+    models = [f"--av-model={adapter.name}={adapter}" for adapter in adapters]
+    finished = suite_here(tmp_path, *models, "--av-limit=4", "--av-update", "--av-exact", "--av-max-new-tokens=1")
+    assert finished.results, finished.output
+    assert finished.results["work"]["answered"] == 5 * len(finished.answers(0)) > 0
+    assert sorted(loads) == sorted(adapters)

@@ -14,6 +14,8 @@ from .decoders import Decoder
 
 # Part of every answer's key. Raise it with any change to our code that can change an answer by more than rounding.
 ENGINE_VERSION = 1
+# A replica keeps this many of a base's variants in memory, so a job has no more.
+VARIANTS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from ..data.prompting import OPEN_TOKENS, Prompt
 from ..media.check import CheckedClip, check_media, inspect_media
 from ..media.clip_files import MAX_BYTES, ClipFiles
 from ..media.perturbations import Cut, Inputs
-from .jobs import Answer, ClipRequests, Job, Reply, Request, Work
+from .jobs import VARIANTS_AT_ONCE, Answer, ClipRequests, Job, Reply, Request, Work
 from .kinds import Model, Setup
 
 # A clip's questions share one attention mask, whose size is the square of their length.
@@ -45,7 +45,7 @@ class Ask:
 
 class Watching(Protocol):
     turns: dict[Ask, str]
-    """Jobs start in the order of their first turn. What each holds stays the same, and so do its answers."""
+    """Jobs for the same variants start in the order of their first turn. That changes no job and no answer."""
 
     def see(self, replies: Mapping[Ask, Reply]) -> None:
         """Each further batch, the stored ones first."""
@@ -257,25 +257,12 @@ class Runner:
         """Each job's replies as it ends, in the form in which they are stored."""
         if keyed and keyed.watch.has_enough:
             return
-        by_clip: dict[tuple[ClipFiles, Inputs], list[Request]] = defaultdict(list)
-        for key in keys:
-            ask = asks[key]
-            by_clip[ask.clip, ask.setup.inputs].append(
-                Request(key, ask.model.checkpoint, ask.setup.decoder, ask.prompt)
-            )
-        # Set by the data alone. All that shows one picture falls side by side, so that it is encoded once.
-        order = sorted(by_clip, key=lambda own: (self.picture_of(own[0]), repr(own[1]), own[0].content(self.digests)))
-        clips = [
-            ClipRequests(*own, tuple(by_clip[own][start : start + QUESTIONS_PER_PREFIX]))
-            for own in order
-            for start in range(0, len(by_clip[own]), QUESTIONS_PER_PREFIX)
-        ]
-        first = next(iter(asks.values()))
-        jobs = [Job(tuple(share), self.dtype, self.top, self.features) for share in first.model.shares(self, clips)]
-        if keyed:
-            jobs.sort(key=keyed.turn_of)
+        model, jobs = next(iter(asks.values())).model, []
+        for group in _by_variants({key: asks[key] for key in keys}):
+            own_jobs = self._jobs(model, group)
+            jobs += sorted(own_jobs, key=keyed.turn_of) if keyed else own_jobs
         with progress_bar(label, len(keys)) as advance:
-            for job, outcome in first.model.run(self, jobs):
+            for job, outcome in model.run(self, jobs):
                 asked = {request.key: clip.files for clip in job.clips for request in clip.requests}
                 if isinstance(outcome, ReplicaDied):
                     yield {key: Failure(f"{files}: {outcome}") for key, files in asked.items()}
@@ -286,6 +273,32 @@ class Runner:
                 advance(len(asked))
                 if keyed and keyed.watch.has_enough:
                     self.pool.wind_down()
+
+    def _jobs(self, model: Model, asks: Mapping[str, Ask]) -> list[Job]:
+        by_clip: dict[tuple[ClipFiles, Inputs], list[Request]] = defaultdict(list)
+        for key, ask in asks.items():
+            by_clip[ask.clip, ask.setup.inputs].append(
+                Request(key, ask.model.checkpoint, ask.setup.decoder, ask.prompt)
+            )
+        # Set by the data alone. All that shows one picture falls side by side, so that it is encoded once.
+        order = sorted(by_clip, key=lambda own: (self.picture_of(own[0]), repr(own[1]), own[0].content(self.digests)))
+        clips = [
+            ClipRequests(*own, tuple(by_clip[own][start : start + QUESTIONS_PER_PREFIX]))
+            for own in order
+            for start in range(0, len(by_clip[own]), QUESTIONS_PER_PREFIX)
+        ]
+        return [Job(tuple(share), self.dtype, self.top, self.features) for share in model.shares(self, clips)]
+
+
+def _by_variants(asks: Mapping[str, Ask]) -> list[dict[str, Ask]]:
+    """A few variants go through all the clips before the next few do, so that each is loaded once."""
+    places: dict[Path, int] = {}
+    groups: dict[int, dict[str, Ask]] = defaultdict(dict)
+    for key, ask in asks.items():
+        variant = ask.model.checkpoint.variant if ask.model.checkpoint else None
+        place = places.setdefault(variant, len(places)) if variant else 0
+        groups[place // VARIANTS_AT_ONCE][key] = ask
+    return list(groups.values())
 
 
 def _reply(stored: Any) -> Reply:
