@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..base.errors import InputError
 from ..base.progress import progress_bar
 from ..compute.devices import Placement, core_count
 from ..compute.pool import MAX_DEATHS_IN_A_ROW, GivenUp, Pool
-from ..compute.replicas import MEDIA_SECONDS, ReplicaDied, time_limit
+from ..compute.replicas import ReplicaDied, time_limit
+from ..media.clip_files import ClipFiles
 from ..media.container import MediaError
 
 Job = TypeVar("Job")
@@ -19,11 +20,17 @@ def open_cores() -> Pool:
     return Pool([Placement(("cpu",), 1)] * core_count())
 
 
-def on_all_cores(pool: Pool, label: str, work: Callable[[Job], Result], jobs: Sequence[Job]) -> dict[Job, Result | str]:
-    """Each job's result, or a message that names the file and what is wrong with it."""
+def on_all_cores(
+    pool: Pool,
+    label: str,
+    work: Callable[[Job], Result],
+    jobs: Sequence[Job],
+    files_of: Callable[[Any], ClipFiles] = ClipFiles.of,
+) -> dict[Job, Result | str]:
+    """Each job's result, or a message that names the file and what is wrong with it. Larger files get longer."""
     results: dict[Job, Result | str] = {}
     with progress_bar(label, len(jobs)) as advance:
-        for job, result in pool.run(partial(_guarded, work), jobs, split=lambda job: [job]):
+        for job, result in pool.run(partial(_guarded, work, files_of), jobs, split=lambda job: [job]):
             if isinstance(result, GivenUp):
                 last = next(reversed(results))
                 raise InputError(f"stopped after {MAX_DEATHS_IN_A_ROW} clips in a row failed; on {last}: {result}")
@@ -32,9 +39,11 @@ def on_all_cores(pool: Pool, label: str, work: Callable[[Job], Result], jobs: Se
     return {job: results[job] for job in jobs}
 
 
-def _guarded(work: Callable[[Job], Result], job: Job, placement: Placement) -> Result | str:
+def _guarded(
+    work: Callable[[Job], Result], files_of: Callable[[Job], ClipFiles], job: Job, placement: Placement
+) -> Result | str:
     try:
-        with time_limit(MEDIA_SECONDS):
+        with time_limit(files_of(job).patience):
             return work(job)
     except MediaError as error:
         return str(error)

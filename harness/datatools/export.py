@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 from ..base.errors import InputError
@@ -133,7 +134,7 @@ def _write_media(
     copies = [_Copy(files, folder / "media" / f"{number:05d}", with_sound) for number, files in enumerate(clips, 1)]
     (folder / "media").mkdir()
     media = {}
-    for copy, own in on_all_cores(pool, "Writing clips", _written, copies).items():
+    for copy, own in on_all_cores(pool, "Writing clips", _written, copies, attrgetter("files")).items():
         if isinstance(own, str):
             raise InputError(own)
         media[copy.files] = Media(final(own.video), own.sound and final(own.sound))

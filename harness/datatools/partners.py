@@ -49,7 +49,8 @@ class Partners:
             }
             if not drawn:
                 break
-            for sounds, is_same in on_all_cores(pool, "Comparing sounds", have_one_sound, list(drawn)).items():
+            compared = on_all_cores(pool, "Comparing sounds", have_one_sound, list(drawn), TwoSounds.files)
+            for sounds, is_same in compared.items():
                 first, second = drawn[sounds]
                 if is_same:
                     marks[first] = marks[second] = marks[first] | marks[second]

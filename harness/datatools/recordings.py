@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..media.clip import SAMPLE_RATE, Clip
+from ..media.clip_files import ClipFiles
 
 # An id of YouTube's may itself end in a dash and digits.
 _YOUTUBE_EXCERPT = re.compile(r"((?:v_|y)?[\w-]{11})(?:_\d+(?:\.\d+)?){1,2}")
@@ -40,6 +41,9 @@ def named_alike(paths: Sequence[Path]) -> list[str | None]:
 class TwoSounds:
     first: Path
     second: Path
+
+    def files(self) -> ClipFiles:
+        return ClipFiles(self.first, self.second)
 
     def __str__(self) -> str:
         return f"{self.first} with {self.second}"

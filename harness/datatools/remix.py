@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..base.errors import InputError
 from ..compute.replicas import scratch_folder
 from ..media.clip import SAMPLE_RATE, Clip, even_picks
+from ..media.clip_files import ClipFiles
 from ..media.container import MediaError, open_media, video_stream
 from ..media.decode import read_sound
 from ..media.inspection import SLACK_SECONDS, VideoTrack, probe
@@ -46,6 +47,9 @@ class Remix:
     picture: Material
     sound: Material
     length: int
+
+    def files(self) -> ClipFiles:
+        return ClipFiles(self.picture.path, self.sound.path)
 
     def __str__(self) -> str:
         return f"{self.picture.path} with {self.sound.path}"

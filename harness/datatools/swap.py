@@ -171,7 +171,8 @@ def _write_videos(folder: Path, twins: Sequence[Twin], pool: Pool) -> None:
         Remix(folder / f"{twin.video}{twin.picture.media.suffix}", twin.picture.media, twin.sound.media, twin.length)
         for twin in twins
     ]
-    if failures := [error for error in on_all_cores(pool, "Writing clips", write_remix, remixes).values() if error]:
+    written = on_all_cores(pool, "Writing clips", write_remix, remixes, Remix.files)
+    if failures := [error for error in written.values() if error]:
         raise InputError(f"{len(failures):,} clips could not be written, so none was kept:\n{first_few(failures)}")
 
 
