@@ -6,9 +6,16 @@ from dataclasses import dataclass, field
 import pytest
 from support.in_process import command, suite
 from support.made_up import question_rows, write_json, write_predictions
+from support.running import replicas_here
 from support.stand_in_server import serving
 from support.suite import DEMO_VIDEOS
 
+from avconflict.harness.base.errors import InputError
+from avconflict.harness.base.files import digest
+from avconflict.harness.base.options import Options
+from avconflict.harness.compute.store import open_store
+from avconflict.harness.model.external import parse_judge
+from avconflict.harness.tasks.open_answers.judge import Submission, judge_scores
 from avconflict.models.external.judge import read_verdict
 
 CAPTIONS = [
@@ -34,6 +41,7 @@ class Judge:
     """Gives 5 to an answer that holds the reference's last word, and 1 to any other."""
 
     babbles_at: str | None = None
+    best: int = 5
     url: str = ""
     asked: list = field(default_factory=list)
     keys: set = field(default_factory=set)
@@ -43,7 +51,7 @@ class Judge:
         self.asked.append(graded)
         self.keys.add(headers["Authorization"])
         right = graded["reference"].split("_")[-1].lower() in graded["answer"].lower()
-        text = f"```json\n{json.dumps({'correct': right, 'score': 5 if right else 1})}\n```"
+        text = f"```json\n{json.dumps({'correct': right, 'score': self.best if right else 1})}\n```"
         return 200, {"choices": [{"message": {"content": "Hmm." if graded["answer"] == self.babbles_at else text}}]}
 
 
@@ -92,7 +100,7 @@ def test_open_questions_are_matched_and_judged_by_type(tmp_path, monkeypatch):
         assert stopped.status == 4 and "no verdict on 1 of 3 answers" in stopped.output
         judge.babbles_at, judge.asked = None, []
         done = suite(tmp_path, *judged, "--av-update", "--av-concurrency=2", name="qa")
-        assert [graded["answer"] for graded in judge.asked] == ["2."]
+        assert [graded["answer"] for graded in judge.asked[2:]] == ["2."]  # after the two stored ones, as a check
     assert done.status == 0, done.output
     assert judge.keys == {"Bearer for-the-judge"}
     assert "model-labelled" in done.output and "12 answers hold the reference among other words" in done.output
@@ -103,11 +111,33 @@ def test_open_questions_are_matched_and_judged_by_type(tmp_path, monkeypatch):
     }
     assert not any(b"for-the-" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
-    # The server has gone, and its verdicts are stored.
-    assert suite(tmp_path, *judged, name="qa").status == 0
     assert "the baseline had the judge fair" in suite(tmp_path, *GIVEN, name="qa").output
     unjudged = suite(tmp_path, *GIVEN, "--av-update", name="qa")
     assert unjudged.status == 1 and "it holds a judge's verdicts" in unjudged.output
+
+
+def test_another_judge_behind_the_same_name_does_not_get_the_stored_verdicts(tmp_path, capsys):
+    answers = [Submission("qa", "What?", "dog", f"dog {number}") for number in range(20)]
+
+    def scores():
+        server.asked.clear()
+        return {own["judge_score"] for own in judge_scores(judge, answers, store).values()}, len(server.asked)
+
+    with serving(Judge()) as server, open_store(tmp_path) as store, replicas_here():
+        judge = parse_judge(Options(judge=f"openai:fair@{server.url}"))
+        as_in_version_1 = ["verdict:" + digest(1, judge.target, ("qa", "What?", "dog", own.answer)) for own in answers]
+        store.put({key: {"judge_score": 5.0, "judge_accuracy": 1} for key in as_in_version_1})
+        assert scores() == ({5}, 3) and not capsys.readouterr().err
+        server.best = 4
+        assert scores() == ({4}, 3 + 20)
+        assert "the stored verdicts of the judge fair are retired: asked again about 'dog" in capsys.readouterr().err
+        assert scores() == ({4}, 3)
+
+        server.babbles_at = answers[0].answer
+        with pytest.raises(InputError, match="no verdict on 1 of 1 answers"):
+            judge_scores(judge, answers[:1], store)
+        server.babbles_at = None
+        assert scores() == ({4}, 3)
 
 
 def test_a_model_is_told_to_be_brief_only_where_its_answer_is_matched(tmp_path):

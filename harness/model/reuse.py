@@ -1,12 +1,13 @@
-"""Whether a model that only returns text is still the one that gave its stored answers.
+"""Whether a model that only returns text is still the one that gave its stored answers or verdicts.
 
-Their keys cover what is known when it starts. This adds the code that it went on to run, and asking again.
+Their keys cover what is known when it starts. This adds asking again, and the code that it went on to run.
 """
 
 import random
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -20,8 +21,72 @@ MIN_CLIPS, MAX_CLIPS = 3, 8
 EDITED = "edited while it ran"
 
 
-class Reuse:
-    """One model's stored answers, under any settings. To retire them is to start a new generation of keys."""
+class Rechecked:
+    """What one model gave, under any settings. To retire it is to start a new generation of keys."""
+
+    def __init__(
+        self,
+        store: Store,
+        kind: str,
+        name: str,
+        identity: str,
+        clips: Mapping[str, Hashable],
+        ask_again: Callable[[list[str]], dict[str, Any]],
+        text_of: Callable[[Any], str],
+    ) -> None:
+        """`kind` is the keys' prefix, `clips` has what each is about, and `text_of` gives what must not change."""
+        self._store, self._kind, self._name, self._key = store, kind, name, f"model:{identity}"
+        self._clips, self._ask_again, self._text_of = clips, ask_again, text_of
+        self._run = uuid4().hex[:8]
+        self._record: dict[str, Any] = {}
+
+    def get(self, keys: Collection[str]) -> dict[str, Any]:
+        """What can be served. A question that fails when it is asked again has failed."""
+        self._record = self._store.get([self._key]).get(self._key, {})
+        stored, clips = self._get(self._kind, keys), self._clips
+        texts = {key: self._text_of(value) for key, value in stored.items()}
+        if cause := self._known_change():
+            return self._retire(cause)
+        again = self._ask_again(spot_checks(clips, texts, self._get("origin", stored))) if stored else {}
+        if cause := self._change_shown_by_asking():
+            return self._retire(cause)
+        for key, reply in again.items():
+            if not isinstance(reply, Failure) and (text := self._text_of(reply)) != texts[key]:
+                return self._retire(
+                    f"asked again about {clips[key]}, it said {text[:80]!r} and not {texts[key][:80]!r}, "
+                    f"so it has changed or its {self._kind}s vary"
+                )
+        return stored | {key: reply for key, reply in again.items() if isinstance(reply, Failure)}
+
+    def put(self, values: Mapping[str, Any]) -> None:
+        entries: dict[str, object] = {self._key: {"generation": None} | self._record}
+        for key, value in values.items():
+            entries |= {self._entry(self._kind, key): value, self._entry("origin", key): self._run}
+        self._store.put(entries)
+
+    def _known_change(self) -> str | None:
+        return None
+
+    def _change_shown_by_asking(self) -> str | None:
+        return None
+
+    def _retire(self, cause: str) -> dict[str, Any]:
+        print(f"note: the stored {self._kind}s of {self._name} are retired: {cause}", file=sys.stderr, flush=True)
+        self._record = {"generation": self._run}
+        self.put({})
+        return {}
+
+    def _entry(self, kind: str, key: str) -> str:
+        generation = self._record.get("generation")
+        return f"{kind}:{digest(key, generation) if generation else key.partition(':')[2]}"
+
+    def _get(self, kind: str, keys: Collection[str]) -> dict[str, Any]:
+        entries = {self._entry(kind, key): key for key in keys}
+        return {entries[entry]: value for entry, value in self._store.get(entries).items()}
+
+
+class Reuse(Rechecked):
+    """A model's answers, which also depend on its code."""
 
     def __init__(
         self,
@@ -31,35 +96,12 @@ class Reuse:
         clips: Mapping[str, Hashable],
         ask_again: Callable[[list[str]], dict[str, Any]],
     ) -> None:
-        """`clips` has each key's clip."""
-        self._clips, self._ask_again = clips, ask_again
-        self._store, self._description, self._model = store, description, description.model
+        self._description, self._model = description, description.model
         files = [digests[path] for path in description.files]
-        self._key = "model:" + digest(self._model.target, self._model.serving.revision, files)
-        self._run = uuid4().hex[:8]
+        identity = digest(self._model.target, self._model.serving.revision, files)
+        super().__init__(store, "answer", self._model.name, identity, clips, ask_again, itemgetter("text"))
         self._ran: dict[str, str | None] = {}
         """The digest of each file of code that the model has run so far, by its path."""
-
-    def get(self, keys: Collection[str]) -> dict[str, Any]:
-        """What can be served. A question that fails when it is asked again has failed."""
-        record = self._store.get([self._key]).get(self._key, {})
-        self._generation, self._code = record.get("generation"), record.get("code", {})
-        stored, clips = self._get("answer", keys), self._clips
-        texts = {key: answer["text"] for key, answer in stored.items()}
-        if changed := [name for name, now in self._digests(self._code).items() if now != self._code[name]]:
-            return self._retire(f"{changed[0]} has changed")
-        again = self._ask_again(spot_checks(clips, texts, self._get("origin", stored))) if stored else {}
-        # These questions were all asked before, so the code that answers them must be known.
-        known = set(self._code.values())
-        if unknown := [name for name, content in self._ran.items() if content not in known]:
-            return self._retire(f"they are not known to come from this {unknown[0]}")
-        for key, reply in again.items():
-            if not isinstance(reply, Failure) and reply["text"] != texts[key]:
-                return self._retire(
-                    f"asked again about {clips[key]}, it said {reply['text'][:80]!r} and not {texts[key][:80]!r}, "
-                    "so it has changed or its answers vary"
-                )
-        return stored | {key: reply for key, reply in again.items() if isinstance(reply, Failure)}
 
     def saw_run(self, code: Collection[Path]) -> None:
         folder, keyed = self._model.folder, set(self._description.files)
@@ -68,29 +110,28 @@ class Reuse:
             is_edited = content and (folder / name).stat().st_ctime > self._description.started
             self._ran[name] = EDITED if is_edited else content
 
-    def put(self, answers: Mapping[str, Any]) -> None:
-        self._code = self._ran | self._code
-        entries: dict[str, object] = {self._key: {"generation": self._generation, "code": self._code}}
-        for key, answer in answers.items():
-            entries |= {self._entry("answer", key): answer, self._entry("origin", key): self._run}
-        self._store.put(entries)
+    def put(self, values: Mapping[str, Any]) -> None:
+        self._record["code"] = self._ran | self._code
+        super().put(values)
 
-    def _retire(self, cause: str) -> dict[str, Any]:
-        print(f"note: the stored answers of {self._model.name} are retired: {cause}", file=sys.stderr, flush=True)
-        self._generation, self._code = self._run, {}
-        self.put({})
-        return {}
+    @property
+    def _code(self) -> dict[str, str | None]:
+        """As `_ran`, for the stored answers."""
+        return dict(self._record.get("code", {}))
+
+    def _known_change(self) -> str | None:
+        code = self._code
+        return next((f"{name} has changed" for name, now in self._digests(code).items() if now != code[name]), None)
+
+    def _change_shown_by_asking(self) -> str | None:
+        """These questions were all asked before, so the code that answers them must be known."""
+        known = set(self._code.values())
+        unknown = [name for name, content in self._ran.items() if content not in known]
+        return f"they are not known to come from this {unknown[0]}" if unknown else None
 
     def _digests(self, names: Collection[str]) -> dict[str, str | None]:
         found = self._store.file_digests(self._model.folder / name for name in names) if names else {}
         return {name: found.get(self._model.folder / name) for name in names}
-
-    def _entry(self, kind: str, key: str) -> str:
-        return f"{kind}:{digest(key, self._generation) if self._generation else key.partition(':')[2]}"
-
-    def _get(self, kind: str, keys: Collection[str]) -> dict[str, Any]:
-        entries = {self._entry(kind, key): key for key in keys}
-        return {entries[entry]: value for entry, value in self._store.get(entries).items()}
 
 
 def spot_checks(clips: Mapping[str, Hashable], texts: Mapping[str, str], origins: Mapping[str, str]) -> list[str]:
