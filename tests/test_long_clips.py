@@ -1,7 +1,9 @@
 import json
 import tracemalloc
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from types import SimpleNamespace
 
 import av
@@ -11,7 +13,7 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from support.running import run_job, suite_here
+from support.running import replicas_here, run_job, suite_here
 from support.tiny_gemma import write_gemma4
 from support.tiny_omni import write_qwen3_omni, write_qwen25_omni
 from support.tiny_video_llava import write_video_llava
@@ -20,6 +22,8 @@ from transformers.models.qwen2_vl.video_processing_qwen2_vl import smart_resize
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.base.options import read_options
 from avconflict.harness.configuration import Configuration
+from avconflict.harness.datatools import cores
+from avconflict.harness.datatools.recordings import TwoSounds
 from avconflict.harness.media import clip as clips
 from avconflict.harness.media import decode
 from avconflict.harness.media.check import CheckedClip
@@ -253,3 +257,57 @@ def test_a_job_holds_fewer_clips_the_longer_they_are():
 
     assert [sizes("abcdefgh", seconds) for seconds in (30, 60, 600)] == [[8], [4, 4], [1] * 8]
     assert [sizes("aaaa", seconds) for seconds in (60, 480, 3600)] == [[4], [2, 2], [1] * 4]
+
+
+def test_the_data_tools_give_a_large_file_time_by_its_size(tmp_path, monkeypatch):
+    limits, small, large = [], tmp_path / "small.mp4", tmp_path / "large.mp4"
+    small.touch()
+    with large.open("wb") as file:
+        file.truncate(100 * 10**6)
+    monkeypatch.setattr(cores, "time_limit", lambda seconds: nullcontext(limits.append(seconds)))
+    with replicas_here(), cores.open_cores() as pool:
+        cores.on_all_cores(pool, "Reading", str, [small, large])
+        assert limits == [300, 800]
+        cores.on_all_cores(pool, "Comparing", str, [TwoSounds(small, large)], TwoSounds.files)
+        assert limits[2:] == [800]
+
+
+class Mirrored(Perturbation):
+    def frames(self, clip, indices):
+        return clip.frames(indices)[:, :, ::-1]
+
+
+class Backwards(Perturbation):
+    def frames(self, clip, indices):
+        return clip.frames([clip.info.video.frames - 1 - index for index in indices])
+
+
+@pytest.fixture
+def avi(tmp_path, monkeypatch):
+    """It has no timestamps, and a perturbation gets four of its 40 frames at a time."""
+    monkeypatch.setattr(clips, "PIXELS_AT_ONCE", 4 * 64 * 96)
+    monkeypatch.setattr("avconflict.harness.base.registry.origin", lambda *_: {})
+    return write_pan(tmp_path / "a.avi", 40)
+
+
+@pytest.mark.parametrize("perturb", [Mirrored(name="mirrored"), Perturbation.parse("freeze")])
+def test_a_file_without_timestamps_is_decoded_once_for_all_a_perturbations_batches(perturb, avi, monkeypatch):
+    passes, count = [], decode._find_by_counting
+    monkeypatch.setattr(decode, "_find_by_counting", lambda *arguments: passes.append(1) or count(*arguments))
+    clip = open_clip(ClipFiles.of(avi), Inputs(perturb=perturb))
+    assert len(clip.even_frames(16)) == 16 and len(passes) == 1
+    assert Clip(clip.path).info.video.frames == 40 and len(passes) == 2
+
+
+@pytest.mark.parametrize("perturb", [Mirrored(name="m"), Backwards(name="b"), Perturbation.parse("freeze")])
+def test_batches_of_such_a_file_equal_one_call_in_any_order(perturb, avi):
+    plain, changed = Clip(avi), open_clip(ClipFiles.of(avi), Inputs(perturb=perturb))
+    for picks in (range(40), [0, 3, 3, 3, 3, 20, 39, 5, 1, 39, 7], range(38, 0, -3)):
+        assert np.array_equal(changed.frames(picks), perturb.frames(plain, picks))
+
+
+def test_a_frame_dropped_after_the_last_batch_is_still_noticed(avi, monkeypatch):
+    clip, whole = open_clip(ClipFiles.of(avi), Inputs(perturb=Mirrored(name="m"))), decode._decode
+    monkeypatch.setattr(decode, "_decode", lambda *arguments: islice(whole(*arguments), 39))
+    with pytest.raises(InputError, match="39 of 40 frames"):
+        clip.frames(range(12))

@@ -1,8 +1,10 @@
 """A perturbation reaches every kind of model, by every route, and its answers are stored apart."""
 
 import base64
+import copy
 import io
 import json
+import pickle
 import shlex
 import sys
 from contextlib import closing
@@ -18,7 +20,7 @@ from avconflict import InputError, Perturbation
 from avconflict.harness.base import registry
 from avconflict.harness.base.options import Options
 from avconflict.harness.configuration import Configuration
-from avconflict.harness.media.clip import open_clip
+from avconflict.harness.media.clip import ChangedFiles, open_clip
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.external import Serving
@@ -98,3 +100,16 @@ def test_a_perturbation_that_gives_another_type_or_shape_is_named(clip, spoil):
     for read in (spoiled.sound, lambda: spoiled.even_frames(2)):
         with pytest.raises(InputError, match="spoiling must keep the type and shape"):
             read()
+
+
+@pytest.mark.parametrize(
+    "derive", [copy.copy, copy.deepcopy, lambda own: pickle.loads(pickle.dumps(own)), lambda c: c.with_end_padding()]
+)
+@pytest.mark.parametrize(("inputs", "left"), [(Inputs(mute=True), 0), (Inputs(perturb=QUIETER), 1 / 4)])
+def test_a_copy_of_a_changed_clip_has_changed_files_that_outlast_the_original(clip, derive, inputs, left):
+    original = ChangedFiles(open_clip(clip, inputs))
+    assert original.files != clip
+    derived = derive(original)
+    del original
+    for file in (derived.files.sound, derived.path):
+        assert loudness(file) == pytest.approx(left * loudness(clip.whole), abs=0.003)

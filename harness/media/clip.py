@@ -2,9 +2,10 @@
 
 import copy
 import weakref
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -18,7 +19,7 @@ from ..base.errors import InputError
 from ..base.files import digest
 from ..compute.replicas import scratch_folder, time_limit
 from .clip_files import ClipFiles
-from .decode import MissingFrame, Numbered, Shrink, each_frame, each_frame_by_decord, gathered, read_sound, stretches
+from .decode import MissingFrame, Shrink, each_frame, each_frame_by_decord, gathered, read_sound, stretches
 from .helpers import Decoding, in_this_process
 from .inspection import AudioTrack, MediaError, VideoTrack, probe_clip
 from .perturbations import UNCUT, Cut, Inputs, Perturbation
@@ -69,6 +70,10 @@ class Clip:
         self._cut = cut
         self._uncut = decoding(probe_clip, self.files)
         self.info = self._uncut.first(cut)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy writes files of its own: these end with this object, and the copy may be changed."""
+        return {name: value for name, value in vars(self).items() if name not in ("path", "_folder")}
 
     @property
     def has_picture(self) -> bool:
@@ -194,24 +199,60 @@ class Clip:
         return self.files.sound
 
 
+class _OnePass(Clip):
+    """Without timestamps, a file is decoded to its end for any frame. This decodes it once for many batches."""
+
+    def __init__(self, original: Clip, expected: Sequence[int]) -> None:
+        vars(self).update(original.__getstate__())
+        self._waiting = set(expected)
+        self._ahead = READERS[self.reader](self._picture_file, self._uncut.video or self._video, expected)
+        self._latest: dict[int, NDArray[np.uint8]] = {}
+        self._has_started = False
+
+    def __enter__(self) -> Clip:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if self._has_started and not error:
+            deque(self._ahead, maxlen=0)  # Only the end shows that no frame was dropped.
+
+    def _decoded(self, video: VideoTrack, indices: Sequence[int], shrink: Shrink | None) -> NDArray[np.uint8]:
+        if shrink:  # Any number may be asked for, so they cannot be held at full size.
+            return super()._decoded(video, indices, shrink)
+        wanted = set(indices)
+        held = self._latest = {index: frame for index, frame in self._latest.items() if index in wanted}
+        if unexpected := sorted(wanted - held.keys() - self._waiting):
+            held.update(zip(unexpected, super()._decoded(video, unexpected, None), strict=True))
+        while len(held) < len(wanted):
+            self._has_started = True
+            index, frame = next(self._ahead)
+            self._waiting.remove(index)
+            if index in wanted:
+                held[index] = frame
+        return gathered(iter(held.items()), indices, video, None)
+
+
 class PerturbedClip(Clip):
     def __init__(self, original: Clip, perturbation: Perturbation) -> None:
-        vars(self).update(vars(original))
+        vars(self).update(original.__getstate__())
         self._original, self._perturbation = original, perturbation
         self.changes_sound, self.changes_frames = map(perturbation.changes, ("sound", "frames"))
 
     def frames(self, indices: Sequence[int], size: Size | Shrink | None = None) -> NDArray[np.uint8]:
         if not self.changes_frames:
             return self._original.frames(indices, size)
-        return gathered(self._changed_frames(indices), range(len(indices)), self._video, _shrinker(size))
+        return gathered(enumerate(self.changed_frames(indices)), range(len(indices)), self._video, _shrinker(size))
 
-    def _changed_frames(self, indices: Sequence[int]) -> Numbered:
+    def changed_frames(self, indices: Sequence[int]) -> Iterator[NDArray[np.uint8]]:
+        """At full size, with few in memory at a time."""
         height, width = self._video.height, self._video.width
         step = max(1, PIXELS_AT_ONCE // (height * width))
-        for start in range(0, len(indices), step):
-            part = indices[start : start + step]
-            changed = self._perturbation.frames(self._original, part)
-            yield from enumerate(self._checked(changed, np.uint8, (len(part), height, width, 3)), start)
+        in_one_pass = len(indices) > step and not self._video.pts
+        with _OnePass(self._original, indices) if in_one_pass else nullcontext(self._original) as original:
+            for start in range(0, len(indices), step):
+                part = indices[start : start + step]
+                changed = self._perturbation.frames(original, part)
+                yield from self._checked(changed, np.uint8, (len(part), height, width, 3))
 
     def sound(self) -> NDArray[np.int16]:
         sound = self._perturbation.sound(self._original)
@@ -246,6 +287,12 @@ class ChangedFiles:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._clip, name)
+
+    def __reduce__(self) -> tuple[type, tuple[Clip]]:
+        return ChangedFiles, (self._clip,)
+
+    def with_end_padding(self) -> "ChangedFiles":
+        return ChangedFiles(self._clip.with_end_padding())
 
     @cached_property
     def files(self) -> ClipFiles:

@@ -2,18 +2,18 @@
 
 import wave
 from pathlib import Path
+from typing import cast
 
 import av
 
 from ..compute.replicas import time_limit
-from .clip import SAMPLE_RATE, Clip
+from .clip import SAMPLE_RATE, Clip, PerturbedClip
 from .clip_files import ClipFiles
 from .container import open_media
 from .copies import LOSSLESS, black, encoded, write_copy
 
 # vLLM takes decoded samples as they are: integers are not scaled, and interleaved channels are read as one.
 FLOAT, AAC = "pcm_f32le", "aac"
-FRAMES_AT_ONCE = 32
 BLACK_VIDEO_SIDE, BLACK_VIDEO_FPS = 112, 8
 
 
@@ -58,10 +58,7 @@ def video_file(clip: Clip, folder: Path, *, drop_sound: bool = False, server_cod
         sound = clip.sound() if rewrites_sound else None
         codec = server_codec or (AAC if clip.mute and not clip.changes_sound else LOSSLESS)
         given = None if clip.mute or drop_sound else audio
-        parts = (
-            range(start, min(start + FRAMES_AT_ONCE, video.frames)) for start in range(0, video.frames, FRAMES_AT_ONCE)
-        )
-        frames = (frame for part in parts for frame in clip.frames(part)) if clip.changes_frames else None
+        frames = cast(PerturbedClip, clip).changed_frames(range(video.frames)) if clip.changes_frames else None
         blank = clip.blank and not frames
         return write_copy(clip.files.picture, folder, video, given, sound, codec=codec, blank=blank, frames=frames)
 
