@@ -123,8 +123,7 @@ def test_ablation_equals_a_naive_hook(causal, text_only):
 
 
 def test_the_last_layers_lens_is_the_models_logits(causal):
-    subject, count = causal, len(causal.family.layers)
-    trace = subject.trace(FIRST, PROMPTS, [("output", layer) for layer in range(count)])
+    subject, trace = causal, lens.lens_trace(causal, CLIP)
     for question, prompt in enumerate(PROMPTS):
         torch.testing.assert_close(lens.lens_logits(trace)[question, -1], naive(subject, prompt), atol=1e-4, rtol=0)
 
@@ -217,6 +216,16 @@ def test_survival_by_hand_with_and_without_the_time_embedding(subject, monkeypat
         video, audio = ((states[prefix.modality == m] - shift).mean(0) for m in (Modality.VIDEO, Modality.AUDIO))
         assert found[kind][0] == pytest.approx(video @ audio / np.linalg.norm(video) / np.linalg.norm(audio), abs=1e-4)
     assert abs(found["raw"][0] - found["corrected"][0]) > 0.01
+
+
+@only_mini
+@pytest.mark.parametrize(("measure", "rows"), [(lens.run, len(PROMPTS) + 2), (steering.fit, 2), (heads.means, 1)])
+def test_what_a_probe_keeps_of_a_layer_does_not_grow_with_the_clip(subject, measure, rows, monkeypatch):
+    traces, trace = [], subject.trace
+    monkeypatch.setattr(subject, "trace", lambda *arguments: traces.append(trace(*arguments)) or traces[-1])
+    measure(subject, Probe("", (CLIP,), {"layers": [0, 1], "text_only": False}))
+    kept = {state.untyped_storage().nbytes() // state.element_size() for state in traces[0].states.values()}
+    assert kept == {rows * subject.family.stack.config.hidden_size}
 
 
 @only_mini

@@ -50,13 +50,20 @@ def means(subject: Subject, probe: Probe) -> dict[str, str]:
     layers = probe.settings["layers"]
     sums: dict[int, Tensor] = {}
     count = 0
-    for clip in probe.clips:
-        trace = subject.trace(clip.files, clip.prompts, [("heads", layer) for layer in layers])
+
+    def weights_of(trace: Trace) -> Tensor:
         weights = torch.ones(len(trace.tokens), dtype=torch.float64)
-        weights[: len(trace.prefix)] = 0 if probe.settings["text_only"] else len(clip.prompts)
-        count += int(weights.sum())
+        weights[: len(trace.prefix)] = 0 if probe.settings["text_only"] else len(trace.questions)
+        return weights
+
+    def summed(trace: Trace, outputs: Tensor) -> Tensor:
+        return weights_of(trace) @ outputs.cpu().double()
+
+    for clip in probe.clips:
+        trace = subject.trace(clip.files, clip.prompts, [("heads", layer) for layer in layers], summed)
+        count += int(weights_of(trace).sum())
         for layer in layers:
-            sums[layer] = sums.get(layer, 0) + weights @ trace.states["heads", layer].cpu().double()
+            sums[layer] = sums.get(layer, 0) + trace.states["heads", layer]
         del trace  # Or two clips' activations would be held at once.
     return {str(layer): encode_array((sums[layer] / count).numpy()) for layer in layers}
 

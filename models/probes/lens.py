@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from avconflict.harness.mechanism.probes import Probe
+from avconflict.harness.mechanism.probes import Probe, ProbedClip
 
 from ..family import Family
+from ..hooks import Site
 from ..projector_family import ProjectorFamily
 from ..tokens import Modality
 from .readout import as_list
@@ -17,12 +18,29 @@ from .trace import Trace
 
 # Each takes layers times the vocabulary in logits.
 QUESTIONS_AT_ONCE = 8
+SENSES = (Modality.VIDEO, Modality.AUDIO)
+
+
+def lens_trace(subject: Subject, clip: ProbedClip) -> Trace:
+    sites: list[Site] = [("output", layer) for layer in range(len(subject.family.layers))]
+    return subject.trace(clip.files, clip.prompts, sites, _answers_and_means)
+
+
+def _answers_and_means(trace: Trace, residual: Tensor) -> Tensor:
+    """In float32: a row for each question, and then the mean of each of SENSES."""
+    means = [residual[_rows_of(trace, sense)].float().mean(0, keepdim=True) for sense in SENSES]
+    return torch.cat([residual[trace.answer_rows].float(), *means])
+
+
+def _rows_of(trace: Trace, sense: Modality) -> Tensor:
+    return (trace.prefix.modality == sense).nonzero()[:, 0]
 
 
 def lens_logits(trace: Trace, questions: slice = slice(None)) -> Tensor:
     """[questions, layers, vocabulary]: each layer's residual at the answer's position, normed and unembedded."""
-    family, rows = trace.family, trace.answer_rows[questions]
-    states = [trace.states["output", layer][rows].to(trace.logits.device) for layer in range(len(family.layers))]
+    family = trace.family
+    answers = (trace.states["output", layer][: -len(SENSES)] for layer in range(len(family.layers)))
+    states = [rows[questions].to(trace.logits.device, trace.tokens.embeds.dtype) for rows in answers]
     return family.logits(family.stack.get_submodule("norm")(torch.stack(states, dim=1)))
 
 
@@ -32,11 +50,10 @@ def survival(trace: Trace) -> dict[str, list[float]] | None:
     if Modality.AUDIO not in modality or Modality.VIDEO not in modality:
         return None
     raw, corrected = [], []
-    for sense in (Modality.VIDEO, Modality.AUDIO):
-        rows = (modality == sense).nonzero()[:, 0]
+    for row, sense in enumerate(SENSES, -len(SENSES)):
         layers = range(len(trace.family.layers))
-        raw.append(torch.stack([trace.states["output", layer][rows].float().mean(0).cpu() for layer in layers]))
-        corrected.append(raw[-1] - _mean_time_embedding(trace.family, modality, rows))
+        raw.append(torch.stack([trace.states["output", layer][row].cpu() for layer in layers]))
+        corrected.append(raw[-1] - _mean_time_embedding(trace.family, modality, _rows_of(trace, sense)))
     kinds = {"raw": raw, "corrected": corrected}
     return {kind: as_list(cosine_similarity(video, audio)) for kind, (video, audio) in kinds.items()}
 
@@ -51,7 +68,7 @@ def _mean_time_embedding(family: Family, modality: Tensor, rows: Tensor) -> Tens
 
 def run(subject: Subject, probe: Probe) -> dict[str, Any]:
     (clip,), readout = probe.clips, subject.readout
-    trace = subject.trace(clip.files, clip.prompts, [("output", layer) for layer in range(len(subject.family.layers))])
+    trace = lens_trace(subject, clip)
     questions = []
     starts = range(0, len(clip.prompts), QUESTIONS_AT_ONCE)
     lenses = (logits for start in starts for logits in lens_logits(trace, slice(start, start + QUESTIONS_AT_ONCE)))

@@ -8,6 +8,7 @@ import torch
 from avconflict.harness.mechanism.probes import Probe, decode_array, encode_array
 from avconflict.harness.model.interventions import Intervention
 
+from ..hooks import Site
 from ..intervention import change_at
 from .subject import Subject
 from .trace import Edit
@@ -19,8 +20,9 @@ def fit(subject: Subject, probe: Probe) -> dict[str, str]:
     layers = probe.settings["layers"]
     states, gaps = [], []
     for clip in probe.clips:
-        trace = subject.trace(clip.files, clip.prompts, [("output", layer) for layer in layers])
-        by_layer = [trace.states["output", layer][trace.answer_rows].float().cpu() for layer in layers]
+        sites: list[Site] = [("output", layer) for layer in layers]
+        trace = subject.trace(clip.files, clip.prompts, sites, lambda own, residual: residual[own.answer_rows])
+        by_layer = [trace.states[site].float().cpu() for site in sites]
         states.append(torch.stack(by_layer, 1))
         gaps += [gap for gap, _ in subject.readout.read(trace.logits)]
         del trace  # Or two clips' activations would be held at once.

@@ -24,7 +24,7 @@ from ..loaded_model import LoadedModel
 from ..runner import describe, kept_with_family, loaded_family, model_thread
 from ..tokens import Tokens
 from .readout import Readout
-from .trace import Trace
+from .trace import Summary, Trace
 
 # Probes come back to the same clips. This bounds what is kept of them, however many there are.
 KEPT_FEATURE_BYTES = 256 * 2**20
@@ -57,10 +57,13 @@ class Subject(LoadedModel):
         self.encoded_clips.clear()
         return prefix
 
-    def trace(self, files: ClipFiles, prompts: Iterable[str], keep: Iterable[Site]) -> Trace:
+    def trace(
+        self, files: ClipFiles, prompts: Iterable[str], keep: Iterable[Site], summary: Summary | None = None
+    ) -> Trace:
         prefix = self.prefix(files, prompts := list(prompts))
         questions = self.question_ids(prefix, prompts, self.inputs)
-        trace = self.readout.at_the_first_word(partial(Trace, self.family, prefix, keep=list(keep)), questions)
+        traced = partial(Trace, self.family, prefix, keep=list(keep), summary=summary)
+        trace = self.readout.at_the_first_word(traced, questions)
         self.work.tokens_prefilled += len(trace.tokens)
         return trace
 

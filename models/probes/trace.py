@@ -18,6 +18,8 @@ from ..tokens import Tokens, join
 
 Change = Callable[[Tensor, slice], Tensor]
 """From an activation, [rows, width], and which rows of the clean pass those are, to its replacement."""
+Summary = Callable[["Trace", Tensor], Tensor]
+"""From a pass under way and an activation, [rows, width], to the little that is needed of it."""
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,20 @@ class Edit:
 
 class Trace:
     def __init__(
-        self, family: Family, prefix: Tokens, questions: Sequence[Sequence[int]], keep: Iterable[Site]
+        self,
+        family: Family,
+        prefix: Tokens,
+        questions: Sequence[Sequence[int]],
+        keep: Iterable[Site],
+        summary: Summary | None = None,
     ) -> None:
-        """`keep` names the activations to record. An edit can start at a layer whose input is among them."""
-        self.family, self.prefix, self.questions = family, prefix, questions
+        """`keep` names the activations to record. An edit can start at a layer whose whole input is among them."""
+        self.family, self.prefix, self.questions, self._summary = family, prefix, questions, summary
         packed = pack(family, [(prefix, questions)], cache=True)
         self.tokens, self._attention = packed.tokens, packed.clips[0]
         self.answer_rows = [end - 1 for end in packed.ends]
         self.states: dict[Site, Tensor] = {}
-        """Each [rows, width]."""
+        """Each [rows, width], or else its summary."""
         sites = set(keep)
         sites |= {("input", _resumable(family, layer)) for kind, layer in sites if kind == "input"}
         # The last layer's output is wanted at every position only if it is recorded.
@@ -90,7 +97,7 @@ class Trace:
             self.states[site] = (activation if activation.requires_grad else activation.detach().requires_grad_())[0]
             return self.states[site][None]
         # A copy, since some models add to the residual stream in place.
-        self.states[site] = activation[0].clone()
+        self.states[site] = (self._summary(self, activation[0]) if self._summary else activation[0]).clone()
         return None
 
 
