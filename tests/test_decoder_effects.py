@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 from support.made_up import OTHER, dataset, question_rows, run
 
-from avconflict.harness.tasks.yes_no.decoder_effects import decoder_effects
+from avconflict.harness.tasks.yes_no.decoder_effects import decoder_effects, effects_table, widest
 
 
 def test_a_decoders_effect_by_hand():
@@ -26,3 +26,12 @@ def test_a_decoders_effect_by_hand():
     new = (4 * clips + gaining + halves[2]) / (5 * clips + halves[2] + halves[3])
     accuracy = effect.changes["accuracy"]
     assert [accuracy.low, accuracy.high] == pytest.approx(stats.quantile(new - old, [0.025, 0.975]), abs=0.003)
+
+
+def test_greedy_with_a_penalty_is_compared_with_plain_greedy():
+    data = dataset(question_rows(20))
+    greedy = run(data, lambda q: OTHER[q.label] if q.text == "Car heard?" else q.label)
+    penalized = run(data, lambda q: q.label).model_copy(update={"decoder": "greedy:repetition_penalty=1.2"})
+    (effect,) = widest(effects := decoder_effects([greedy, penalized]))
+    assert (effect.decoder, effect.fixed, effect.broken) == ("greedy:repetition_penalty=1.2", 20, 0)
+    assert (effect.passes_per_token, str(effects_table(effects).rows[0][-1])) == (1, "-")

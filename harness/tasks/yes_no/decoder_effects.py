@@ -28,7 +28,8 @@ class DecoderEffect(Effect):
     hears: bool
     slice: str
     gated_share: float
-    passes_per_answer: float
+    passes_per_answer: float | None
+    """None for greedy with a penalty, whose answers count no passes: it takes one a token."""
     passes_per_token: float
     dominance: dict[str, float]
     """Each modality's mean share of dominance at the first token. Empty where the decoder does not measure it."""
@@ -50,7 +51,7 @@ def decoder_effects(results: Sequence[Result], metrics: Sequence[str] = tuple(CO
     return [
         _effect(result, plain.key, part, metrics)
         for result in results
-        if not result.decoder.startswith(GREEDY) and (plain := greedy.get((result.model, result.perturb)))
+        if result.decoder != GREEDY and (plain := greedy.get((result.model, result.perturb)))
         for parts in [[plain.slices[name] for name in result.slices if name in plain.slices]]
         if all(item.id in result.items for part in parts for item in part.items)
         for part in parts
@@ -70,8 +71,8 @@ def _effect(result: Result, greedy: Key, plain: Slice, metrics: Sequence[str]) -
         slice=plain.name,
         keys=(result.key, greedy),
         gated_share=round(gated / (steps or 1), 4),
-        passes_per_answer=round(passes / len(tallies), 4),
-        passes_per_token=round(passes / (steps or 1), 4),
+        passes_per_answer=round(passes / len(tallies), 4) if steps else None,
+        passes_per_token=round(passes / steps, 4) if steps else 1.0,
         dominance={
             modality: round(fmean(tally["dominance"].get(modality, 0) for tally in tallies if "dominance" in tally), 4)
             for modality in tallies[0].get("dominance", {})
