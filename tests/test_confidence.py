@@ -85,6 +85,7 @@ def test_a_slice_has_no_auroc_unless_every_answer_has_a_probability():
         (["<think>", "No", " rush", "</think>", "\n", "Yes"], 5),
         (["No", " rush", "</think>", "No"], 3),
         ([" ", "Perhaps", " yes"], 1),
+        (['{"', "no", '":', " true", ",", ' "', "answer", '":', ' "', "Yes", '"}'], 9),
     ],
 )
 def test_the_probability_is_taken_at_the_word_that_is_read(tokens, place):
@@ -166,3 +167,11 @@ def test_a_fall_in_auroc_can_be_gated_where_no_answer_changes():
     (check,) = (own for own in avconflict.compare(good, bad, metrics="auroc").regressions if own.slice == "all")
     assert (check.old, check.new) == pytest.approx((good.flat()["all/auroc"], bad.flat()["all/auroc"]), abs=1e-6)
     assert not avconflict.compare(good, ranked(2), metrics="auroc").regressed
+
+
+def test_a_difference_between_results_stays_within_what_the_metric_allows():
+    data = dataset(question_rows(4))
+    right = run(data, lambda q: Answer("No", p_yes=0.4 * (q.label == "Yes")))
+    wrong = run(data, lambda q: Answer("No", p_yes=0.4 * ((q.label == "No") != (q.video == "00000"))))
+    assert METRICS["auroc"].pair(wrong.slices["all"], right.slices["all"]).interval()[1] > 1
+    assert (right.minus(wrong, "auroc").high, wrong.minus(right, "auroc").low) == (1, -1)

@@ -10,7 +10,6 @@ import numpy as np
 from ..base.errors import InputError
 from ..base.text import escaped
 from ..data.questions import ALL
-from ..stats.estimates import Estimate
 from ..stats.paired import Paired
 from ..stats.resampling import holm
 from .causes import FLIPS_SHOWN, describe_flip, evidence, find_causes, in_brief, largest_first
@@ -124,15 +123,16 @@ class Gate:
         if exact and not reason:
             flips = [index for index, item in enumerate(after) if item.answer != before[index].answer]
             reason = "answers changed in an exact comparison" if flips else None
-        low, high = (max(-unit.ceiling, min(unit.ceiling, bound)) for bound in paired.interval())
-        change = unit.interval(Estimate(paired.change, low, high, paired.n), signed=True, outward=False)
+        estimate = self._metrics[name, metric].change(paired)
+        assert estimate.low is not None and estimate.high is not None
+        change = unit.interval(estimate, signed=True, outward=False)
         old, new = (unit.cell(value, symbol=True) for value in (paired.old, paired.new))
         headline = (
             f"{metric} on {escaped(name)}: {old} -> {new}, {change.text}{' points' * (unit.scale == 100)} "
             f"{change.aside}, {reason or _p_text(p_value)}, n = {paired.n:,}"
         )
         first = [describe_flip(before[index], after[index]) for index in flips[:FLIPS_SHOWN]]
-        values = paired.change, low, high, p_value, len(flips), first, is_selected
+        values = paired.change, estimate.low, estimate.high, p_value, len(flips), first, is_selected
         return Check(name, metric, paired.old, paired.new, paired.n, bool(reason), headline, *values)
 
 

@@ -190,8 +190,8 @@ class Result(BaseModel):
         other.refuse_unanswered()
         if other.kind != self.kind or any(item.id not in other.items for item in part.items):
             raise InputError(f"{self.title} and {other.title} are not of the same task and questions")
-        paired = self.task.metrics[metric].pair(other.matching(part), part)
-        return Estimate(paired.change, *paired.interval(), paired.n)
+        measure = self.task.metrics[metric]
+        return measure.change(measure.pair(other.matching(part), part))
 
     def flat(self) -> dict[str, float]:
         """Each defined value as `slice/metric`, for a logger."""

@@ -104,7 +104,7 @@ def _bias_between(first: Result, other: Result) -> Iterator[str]:
     elif all(own.metrics[ALL].get("auroc", UNDEFINED).value is not None for own in (first, other)):
         area = METRICS["auroc"].pair(*sides)
         if area.p_moved > ALPHA:
-            change = NUMBER.interval(Estimate(area.change, *area.interval(), area.n), signed=True)
+            change = NUMBER.interval(METRICS["auroc"].change(area), signed=True)
             yield f"{start} and accuracy with it, with no clear change in AUROC, {change}: {figures}."
 
 
