@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from avconflict.harness.data.choosing import chosen_letter
 from avconflict.harness.data.reading import final_answer, is_exact, parse
 
 
@@ -113,3 +114,38 @@ def test_real_echoed_chats(public_data):
     assert any(row["response"].startswith("system\n") for row in rows)
     for row in rows:
         assert final_answer(row["response"]) == row["response"].rpartition("\nassistant\n")[2].strip()
+
+
+@pytest.mark.parametrize(
+    ("answer", "reading"),
+    [
+        ('{"answer": "Yes"}', "Yes"),
+        ('{"no_dog": true, "answer": "Yes"}', "Yes"),
+        ('<think>Yes?</think>```json\n{\n  "Answer": "no, it is not"\n}\n```', "No"),
+        ('{"answer": false}', "No"),
+        ('{"answer": ["\\u662f"]}', "Yes"),
+        ('{"answer": Yes}', "Yes"),
+        ('{"answer": "No", "rea', "No"),
+        ('```\n{"answer": "Yes', "Yes"),
+        ('{"Yes"}', "Yes"),
+        ('{"yes": false}', None),
+        ('{"yes": False}', None),
+        ('{"no_dog": true, "ans', None),
+        ('{"no_d', None),
+        ('{"answer": null, "guess": "Yes"}', None),
+        ('{"answer": ["Yes", "No"]}', None),
+        ('{"example": {"answer": "Yes"}}', None),
+        ('{"no": "\ud800"}', None),
+        pytest.param('{"no": ' + "[" * 10_000, None, id="deep"),
+    ],
+)
+def test_of_a_json_object_only_its_answer_is_read(answer, reading):
+    assert parse(answer) == reading and not is_exact(answer)
+
+
+@given(st.dictionaries(st.sampled_from(["yes", "no_dog", "A", "why"]), st.sampled_from([True, "No", "Option A."])))
+def test_no_other_field_is_read_in_either_task_wherever_the_object_is_cut(others):
+    for answer, read in ("Yes", parse), ("B", lambda text: chosen_letter(final_answer(text), ("rain", "a dog"))):
+        text = json.dumps(others | {"answer": answer})
+        said_at = len(text) - len('"}')
+        assert [read(text[:end]) for end in range(len(text) + 1)] == [None] * said_at + [answer] * 3

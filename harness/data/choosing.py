@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from .questions import LETTERS
+from .reading import without_json
 
 # While an answer is read, one private character stands for each option's text, so that no letter in it is seen.
 _QUOTES = "".join(chr(0xE000 + place) for place in range(len(LETTERS)))
@@ -85,7 +86,7 @@ class _Mention(NamedTuple):
 @lru_cache(maxsize=2**16)
 def chosen_letter(final: str, options: tuple[str, ...], question: str = "") -> str | None:
     """Of a final answer. None if it chooses no option or several, or gives one option's letter and another's text."""
-    letters, text = LETTERS[: len(options)], _plain(final)
+    letters, text = LETTERS[: len(options)], _plain(without_json(final))
     if whole := next((found[0] for found in _as_a_whole(text, options) if len(found) == 1), None):
         return whole
     keys = [_words(_without_article(_plain(option))) for option in options]

@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from pydantic_core import from_json
+
 YES, NO = "Yes", "No"
 _READINGS = dict.fromkeys(["yes", "true", "是", "是的", "对", "对的", "對", "對的", "有", "有的", "正确", "正確"], YES)
 _READINGS |= dict.fromkeys(
@@ -42,6 +44,9 @@ _LEAD_IN = re.compile(
     r"(?: is\b:?| ?[:\uff1a]|\n)|(?:最终|正确)?(?:答案|回答|答)(?:[是为]?[:\uff1a]|[是为](?=\w)))[*_]*+"
 )
 
+# A key shows that it is one, also if the text is cut there.
+_OPENS_OBJECT = re.compile(r'(?i)(?:```(?:json)?\s*+)?(?=\{\s*+"[^"]*+(?:"\s*+(?::|$)|$))')
+
 _TAG = re.compile(r"<(?!yes>|no>)/?[a-z|][^<>]{0,40}>", re.IGNORECASE)
 # Only Yes/No drops an option's letter: for another task, the letter may be the answer.
 _LETTER = re.compile(r"[\s*_(\[]*+[A-Da-d][.):\]]")
@@ -63,7 +68,7 @@ def parse(answer: str) -> str | None:
 @lru_cache(maxsize=2**16)
 def yes_or_no(final: str) -> str | None:
     """The first word of a final answer, ignoring case, punctuation and markup."""
-    text = _TAG.sub(" ", final)
+    text = _TAG.sub(" ", without_json(final))
     word = _WORD.search(_after(_LETTER, text))
     return _READINGS.get(word[0].lower()) if word else None
 
@@ -84,6 +89,20 @@ def final_answer(text: str, question: str = "") -> str:
     if boxed := _BOXED.findall(text):
         text = _LATEX_TEXT.sub(r"\1", boxed[-1])
     return _after(_LEAD_IN, _SPECIAL.sub(" ", text)).strip()
+
+
+def without_json(final: str) -> str:
+    """Of a JSON object, fenced or not, only its `answer`, or nothing. The token limit may have cut it anywhere."""
+    if not (opening := _OPENS_OBJECT.match(final)):
+        return final
+    try:
+        fields = from_json(final[opening.end() :], allow_partial="trailing-strings")
+    except (ValueError, TypeError):  # As in {"answer": Yes}. A lone surrogate gives the TypeError.
+        return final.partition('"answer":')[2]
+    match {name.lower(): value for name, value in fields.items()}.get("answer"):
+        case (str() | int() | float() as answer) | [str() as answer]:
+            return final_answer(str(answer))
+    return ""
 
 
 def shows_reasoning(text: str) -> bool:
