@@ -1,5 +1,6 @@
 """Reports on stored results, and their differences, with no model and no pytest."""
 
+import traceback
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -100,8 +101,12 @@ def report_on(paths: Sequence[Path], options: Options) -> Iterator[str]:
         with rare_collections():
             yield from shown_and_written(Report(list(map(verdict, results))), outputs, clips)
     except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
-        files = ", ".join(map(str, paths))
-        raise InputError(f"{files}: a value that the report needs is missing or damaged: {error!r}") from None
+        # Results hold free-form parts, so damage there cannot be told from a fault in the code that shows them.
+        files, place = ", ".join(map(str, paths)), traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(
+            f"{files}: the report stopped at {error!r}, in {place.filename}:{place.lineno}. If the results were "
+            "edited, a value is missing or damaged. If not, it is a fault in avconflict or in the task's package"
+        ) from error
 
 
 def _datasets(results: Sequence[Result], data: Sequence[str], videos: Path | None) -> dict[str, Dataset]:

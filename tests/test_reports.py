@@ -234,8 +234,15 @@ def test_bad_inputs_are_named(project):
     with pytest.raises(InputError, match="absent: no such folder"):
         report(project / "baselines", project / "absent")
     damaged = store(project / "damaged", PERFECT.model_copy(update={"counts": {}}))
-    with pytest.raises(InputError, match=r"greedy\.json: a value that the report needs"):
+    with pytest.raises(InputError, match=r"greedy\.json: the report stopped at KeyError.* missing or damaged"):
         report(damaged)
+
+
+def test_a_fault_in_rendering_is_located_and_not_called_damage(tmp_path, monkeypatch):
+    monkeypatch.setattr("avconflict.harness.stored.shown_and_written", lambda *_: len(None))
+    with pytest.raises(InputError, match=r"TypeError.* in .*test_reports\.py:\d+\..* a fault in avconflict") as raised:
+        report(store(tmp_path, PERFECT))
+    assert isinstance(raised.value.__cause__, TypeError)
 
 
 def test_the_command_needs_no_torch(project):
