@@ -54,15 +54,11 @@ class Connector(nn.Module):
         tokens: Tensor = projector(features.to(like.device, like.dtype))
         return tokens
 
-    def forward(
-        self, features: dict[Modality, Tensor], actc_totals: dict[Modality, int], dropped: Modality | None = None
-    ) -> list[Stretch]:
+    def forward(self, features: dict[Modality, Tensor], actc_totals: dict[Modality, int]) -> list[Stretch]:
         streams = {modality: self.project(modality, values) for modality, values in features.items()}
-        if dropped is not None:
-            streams[dropped] = streams[dropped] * 0
         if self.time_embedding is None:
             return concatenate(streams)
-        # A withheld sense leaves its places holding the time alone, as a dropped one does. They count as text.
+        # A withheld sense leaves its places holding the time alone. They count as text.
         nothing = self.time_embedding.new_zeros(1, 1, self.time_embedding.shape[1])
         places = {modality: streams.get(modality, nothing) for modality in actc_totals}
         totals = actc_totals if self.fusion.form == "full" else dict.fromkeys(places, self.fusion.steps)

@@ -26,13 +26,13 @@ MEDIA = Path(__file__).parent / "data" / "media"
 FEATURES = {V: torch.tensor([[[1.0], [3]], [[5], [7]]]), A: torch.tensor([[[10.0]], [[20]], [[30]], [[40]]])}
 
 
-def fused(form, dropped=None, totals=None):
+def fused(form, totals=None):
     identity = nn.Linear(1, 1, bias=False)
     nn.init.ones_(identity.weight)
     connector = Connector(identity, identity, Fusion(form=form, steps=2), width=1)
     if connector.time_embedding is not None:
         connector.time_embedding.data = torch.tensor([[100.0], [200]])
-    stretches = connector(FEATURES, totals or {V: 4, A: 4}, dropped)
+    stretches = connector(FEATURES, totals or {V: 4, A: 4})
     return [(modality, value) for modality, tokens in stretches for value in tokens.flatten().tolist()]
 
 
@@ -71,10 +71,6 @@ def test_pooling_and_its_gradient_are_torchs_own_whether_or_not_the_sizes_divide
     pooled, expected = pool(tokens.as_subclass(kind), count), torch.adaptive_avg_pool1d(tokens.T, count).T
     assert torch.equal(pooled, expected)
     assert torch.equal(*(torch.autograd.grad(result.square().sum(), tokens)[0] for result in (pooled, expected)))
-
-
-def test_a_dropped_modality_keeps_only_its_time():
-    assert fused("paired", dropped=A) == [(V, 102), (A, 100), (V, 206), (A, 200)]
 
 
 @pytest.mark.parametrize(("dropout", "rate"), [(True, 0.3), (False, 0)])
