@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from concurrent.futures import Executor, Future, wait
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -143,10 +143,13 @@ class LoadedModel:
 
     def question_ids(self, prefix: Tokens, questions: Iterable[str], inputs: Inputs) -> list[list[int]]:
         asked = [self.family.question_ids(question, inputs, given=prefix.senses) for question in questions]
-        needed = prefix.next_position + max(map(len, asked))
+        self.refuse_overlong(prefix, max(asked, key=len))
+        return asked
+
+    def refuse_overlong(self, prefix: Tokens, question: Sized) -> None:
+        needed = prefix.next_position + len(question)
         if needed > (limit := self.family.stack.config.max_position_embeddings):
             raise InputError(f"the clip and question take {needed:,} positions, but the model has {limit:,}")
-        return asked
 
     def _decoded(self, name: str, sense: Sense) -> Any:
         ahead = self._ahead.get((name, sense.key))

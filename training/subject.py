@@ -67,9 +67,9 @@ class Subject:
 
     def question_ids(self, exchange: Exchange, prefix: Tokens) -> list[int]:
         turns = [*(text for pair in exchange.history for text in pair), exchange.question]
-        # It refuses what is past the model's positions. It takes one turn, so a conversation is measured as one.
-        (ids,) = self.features.model.question_ids(prefix, ["\n".join(turns)], self.inputs)
-        return self.family.conversation_ids(turns, self.inputs, prefix.senses) if exchange.history else ids
+        ids = self.family.conversation_ids(turns, self.inputs, prefix.senses)
+        self.features.model.refuse_overlong(prefix, ids)
+        return ids
 
     def answer_ids(self, answer: str) -> list[int]:
         return [*self.family.reply_ids(answer), self.family.end_tokens[0]]
