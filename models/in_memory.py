@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -62,9 +61,7 @@ def adopted(given: Any, processor: Any, decoding: Decoding | None = None) -> Ite
         dtype = _half_precision_of_mixed(model)
         if dtype:
             undo.enter_context(torch.autocast(family.device.type, dtype, cache_enabled=False))
-        readers = ThreadPoolExecutor(core_count())
-        undo.callback(readers.shutdown, wait=False, cancel_futures=True)
-        run, precision = partial(_run, family, readers, decoding), str(dtype or model.dtype).removeprefix("torch.")
+        run, precision = partial(_run, family, decoding), str(dtype or model.dtype).removeprefix("torch.")
         yield Live(whole.config.model_type, Modality.AUDIO in family.takes, run, precision, family.device.type)
 
 
@@ -108,10 +105,10 @@ def _half_precision_of_mixed(model: nn.Module) -> torch.dtype | None:
     return next((p.dtype for p in model.parameters() if p.dtype in halves and not p.requires_grad), None)
 
 
-def _run(family: Family, readers: Executor, decoding: Decoding | None, job: Job) -> Outcome:
+def _run(family: Family, decoding: Decoding | None, job: Job) -> Outcome:
     outcome = Outcome()
     # A placement on the CPU decodes in threads, so that no helper process outlives the call.
-    running = RunningJob(family, job, Placement(("cpu",), 1), outcome, decoding)
-    running.read(readers)
+    running = RunningJob(family, job, Placement(("cpu",), core_count()), outcome, decoding)
+    running.read()
     running.answer(torch.no_grad)
     return outcome

@@ -6,7 +6,6 @@ import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, partial
@@ -32,10 +31,13 @@ from .intervention import intervening
 from .loaded_model import LoadedModel, View
 from .loading import load_family
 from .packing import TOKENS_IN_FLIGHT, Part, batched
+from .threads import model_thread, readers
 from .tokens import Tokens
 
 # Questions on one prefix share one mask, which is why a clip with very many is cut into parts.
 SHARED_UP_TO = 32
+# A change to the clip shows in its senses' keys, if the model takes that sense in.
+UNCHANGED: dict[str, Any] = {"mute": False, "blank": False, "perturb": None}
 OUT_OF_MEMORY = (
     "out of memory on this one clip; try fewer frames, dtype bfloat16, "
     "or spreading the model over several GPUs with devices such as 0+1"
@@ -45,10 +47,6 @@ _loaded: dict[tuple[BaseWeights, str], Family] = {}
 kept_with_family: dict[Family, Any] = {}
 """What outlasts a job, and must go when its base does."""
 _loading = threading.Lock()
-# Jobs decode side by side, but take turns at the model, always on one thread so that it keeps one team of workers.
-model_thread = ThreadPoolExecutor(1)
-# Shared by the jobs in hand, so that together they never use more threads than the replica has cores.
-_readers = cache(ThreadPoolExecutor)
 
 
 def loaded_family(base: BaseWeights, dtype: str, placement: Placement, work: Work) -> Family:
@@ -59,7 +57,7 @@ def loaded_family(base: BaseWeights, dtype: str, placement: Placement, work: Wor
             kept_with_family.clear()
             gc.collect()
             torch.cuda.empty_cache()  # Spreading over GPUs goes by their free memory.
-            _loaded[base, dtype] = load_family(base, dtype, placement.devices)
+            _loaded[base, dtype] = model_thread.submit(load_family, base, dtype, placement.devices).result()
             work.model_loads += 1
             if placement.kind == "cuda":
                 # The cores are for decoding, and each reader would start a team of threads for its small tensors.
@@ -105,11 +103,11 @@ class RunningJob:
         self._model = LoadedModel(family, decoding or decoding_for(placement), folder=job.features)
         self._asked: list[_Asked] = []
 
-    def read(self, threads: Executor | None = None) -> None:
-        threads = threads or _readers(self._placement.threads)
-        self._asked = [asked for clip in threads.map(self._open, self._job.clips) for asked in clip]
-        noised = [view for view, requests in self._asked if any(request.decoder.adds_noise for request in requests)]
-        self._model.read_ahead((view for view, _ in self._asked), threads, noised)
+    def read(self) -> None:
+        with readers(self._placement) as threads:
+            self._asked = [asked for clip in threads.map(self._open, self._job.clips) for asked in clip]
+            noised = [view for view, requests in self._asked if any(own.decoder.adds_noise for own in requests)]
+            self._model.read_ahead((view for view, _ in self._asked), threads, noised)
 
     def answer(self, mode: Callable[[], AbstractContextManager[Any]] = torch.inference_mode) -> None:
         for checkpoint, asked in _by(lambda asked: asked[1][0].checkpoint, self._asked).items():
@@ -152,7 +150,7 @@ class RunningJob:
                 ]
             for (before, _), requests in _by(partial(_sharing, view), laid_out).items():
                 try:
-                    key = (view.inputs, before, *(sense.key for sense in view.senses.values()))
+                    key = (replace(view.inputs, **UNCHANGED), before, *(sense.key for sense in view.senses.values()))
                     if key not in latest or len(requests) > SHARED_UP_TO:
                         latest = {key: self._family.prefaced(bare(), before, view.inputs) if before else bare()}
                     prefix, noised = latest[key], cache(partial(self._model.noised, view))

@@ -1,7 +1,6 @@
 """The frozen towers' features, from the store that evaluation uses too: each picture and sound is encoded once."""
 
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
 from os import environ
@@ -15,13 +14,14 @@ from avconflict.harness.base.errors import InputError, first_few
 from avconflict.harness.base.files import digest
 from avconflict.harness.base.progress import progress_bar
 from avconflict.harness.base.text import counted
-from avconflict.harness.compute.devices import core_count
+from avconflict.harness.compute.devices import Placement, core_count
 from avconflict.harness.compute.features_folder import FeaturesFolder
 from avconflict.harness.data.senses import Sense
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.models.family import SENSES, Family
 from avconflict.models.loaded_model import LoadedModel, View
+from avconflict.models.threads import readers
 
 from .examples import Sample, TrainingClip
 
@@ -50,12 +50,12 @@ class Features:
         """Also finds every clip that cannot be used. The processes of one machine share the work."""
         problems: list[str] = []
         shown = len(clips) if accelerator.is_main_process else 0
-        with ThreadPoolExecutor(core_count()) as threads, progress_bar("Encoding clips", shown) as advance:
+        with progress_bar("Encoding clips", shown) as advance:
             for start in range(0, len(clips), CLIPS_AT_ONCE):
                 chunk = clips[start : start + CLIPS_AT_ONCE]
                 views = [self._view(clip.files, sense) for clip in chunk for sense in (None, *emptied)]
                 views = [self._unstored(view, accelerator) for view in views]
-                self.model.read_ahead(views, threads)
+                self._read_ahead(views)
                 for view in views:
                     try:
                         for name, sense in view.senses.items():
@@ -65,9 +65,13 @@ class Features:
                         problems.append(str(error) if files in str(error) else f"{files}: {error}")
                 self.model.flush()
                 advance(len(chunk) if shown else 0)
-            self.model.read_ahead([], threads)
+        self._read_ahead([])
         if problems := sorted(set(gather_object(problems))):
             raise InputError(f"{counted(len(problems), 'clip')} cannot be used:\n{first_few(problems, 20)}")
+
+    def _read_ahead(self, views: Sequence[View]) -> None:
+        with readers(Placement(("cpu",), core_count())) as threads:
+            self.model.read_ahead(views, threads)
 
     def _open(self, files: ClipFiles, emptied: Sense | None) -> View:
         inputs = replace(self._inputs, mute=emptied == "sound", blank=emptied == "picture")

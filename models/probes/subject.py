@@ -21,7 +21,8 @@ from avconflict.harness.model.jobs import Work
 from ..family import Family
 from ..hooks import Site
 from ..loaded_model import LoadedModel
-from ..runner import describe, kept_with_family, loaded_family, model_thread
+from ..runner import describe, kept_with_family, loaded_family
+from ..threads import model_thread
 from ..tokens import Tokens
 from .readout import Readout
 from .trace import Summary, Trace
