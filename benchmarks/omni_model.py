@@ -49,7 +49,7 @@ class Shape:
 SHAPES = {
     # A sixteenth of each width. That overweights attention, decoding and whatever is paid for each call.
     "narrow": Shape(Part(28, 224, 1184, 7), 1, 9504, Part(32, 80, 216, 1), Part(32, 80, 320, 1)),
-    # A 28th of each part's work. vLLM's heads must fill the width, so only the MLP can make up the linear layers' share.
+    # A 28th of each part's work. vLLM's heads must fill the width, so only a wide MLP gives the linear layers theirs.
     "proportioned": Shape(Part(28, 128, 21504, 1), 1, 152064, Part(32, 240, 544, 3), Part(32, 256, 864, 4)),
     # The real widths, and so the real kernels, at a seventh of the depth.
     "shallow": Shape(Part(4, 3584, 18944, 28), 4, 21760, Part(4, 1280, 3420, 16), Part(4, 1280, 5120, 20), 0.02),

@@ -16,11 +16,13 @@ from transformers import AttentionInterface
 
 from avconflict.harness.base.errors import InputError
 
+from .kernels.tiles import suits_tiles, tiled_attention
 from .transfer import to_device
 
 IMPLEMENTATION = "avconflict_packed"
 PREFIX = 0
 FLASH_HEAD_SIZE = 256
+SPARE_TOKENS = 256
 UNSUPPORTED = {"softcap": "soft-capped attention", "s_aux": "attention sinks", "position_bias": "attention biases"}
 
 
@@ -59,11 +61,14 @@ class ClipAttention:
         """Each question continues the prefix, unless `parents` names an earlier one. They count from 1."""
         self._blocks, self._keeps_past, self._prefix_length = blocks, cache, prefix_length
         self._past: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+        self._room: dict[nn.Module, list[Tensor]] = {}
         self._lineages, self._ends = [[PREFIX]], [prefix_length]
         self._segment = torch.full((prefix_length,), PREFIX)
         self._place = torch.arange(prefix_length)
         self.watched_layers = 0
         """In this many of the first layers, note where each new segment's last token attends."""
+        self.last_layer: int | None = None
+        """Set it if only questions are read: in that layer the prefix then gives only its keys and values."""
         self.advance(list(zip(parents or [PREFIX] * len(question_lengths), question_lengths, strict=True)))
         self._new_prefix = prefix_length
 
@@ -111,18 +116,34 @@ class ClipAttention:
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         """All are [copies, heads, tokens, head size]."""
-        if layer in self._past:
+        if layer in self._past and self._keeps_past:
+            key, value = self._appended(layer, key, value)
+        elif layer in self._past:
             old_key, old_value = (past.expand(len(key), -1, -1, -1) for past in self._past[layer])
             key, value = torch.cat([old_key, key], dim=2), torch.cat([old_value, value], dim=2)
         if self._keeps_past:
             self._past[layer] = key, value
         prefix, questions = query[:, :, : self._new_prefix], query[:, :, self._new_prefix :]
         output = self._attend_questions(questions, key, value, scale, window)
-        if self._new_prefix:
-            output = torch.cat([self._attend_prefix(prefix, key, value, scale, window), output], dim=2)
+        if self._new_prefix and self.last_layer is not None and layer.layer_idx == self.last_layer:
+            output = pad(output, (0, 0, self._new_prefix, 0))
+        elif self._new_prefix:
+            parts = self._attend_prefix(prefix, key, value, scale, window), output
+            # Joined token by token, which is how the layer goes on to read them.
+            output = torch.cat([part.transpose(1, 2) for part in parts], dim=1).transpose(1, 2)
         if self.watched_layers and cast(int, layer.layer_idx) < self.watched_layers:
             return self._on_watched(output, self._last_attention(questions, key, scale, window))
         return output
+
+    def _appended(self, layer: nn.Module, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """In place, so that a step does not copy the whole prefix."""
+        start = self._past[layer][0].shape[2]
+        stop = start + key.shape[2]
+        if layer not in self._room or self._room[layer][0].shape[2] < stop:
+            self._room[layer] = [pad(past, (0, 0, 0, key.shape[2] + SPARE_TOKENS)) for past in self._past[layer]]
+        keys, values = self._room[layer]
+        keys[:, :, start:stop], values[:, :, start:stop] = key, value
+        return keys[:, :, :stop], values[:, :, :stop]
 
     def _on_watched(self, output: Tensor, attention: Tensor) -> Tensor:
         self._watched = attention if self._watched is None else self._watched + attention.to(self._watched.device)
@@ -144,9 +165,11 @@ class ClipAttention:
         length = self._prefix_length
         resumed = length - query.shape[2]
         mask = self._prefix_mask(window, key.device)
+        key, value = key[:, :, :length], value[:, :, :length]
+        if mask is None and suits_tiles(query, key, value):
+            return tiled_attention(query, key, value, scale, causal=True)
         # Blank queries stand in for the resumed tokens: the causal kernel is far quicker than one with a mask.
         query = pad(query, (0, 0, resumed, 0)) if resumed else query
-        key, value = key[:, :, :length], value[:, :, :length]
         if key.is_cuda and (mask is not None or key.dtype == torch.float32 or key.shape[-1] > FLASH_HEAD_SIZE):
             # Of the fused kernels only flash takes grouped heads, and the fallback's memory is quadratic.
             key, value = (states.repeat_interleave(query.shape[1] // key.shape[1], 1) for states in (key, value))
@@ -170,6 +193,9 @@ class ClipAttention:
     def _attend_questions(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
+        if not window and suits_tiles(query, key, value):
+            visible = self._question_mask(None, 1, key)[:, self._prefix_length :] == 0
+            return tiled_attention(query, key, value, scale, causal=True, visible=visible)
         # Heads that share keys become extra query rows: fused kernels take a mask or grouped heads, not both.
         copies, heads, length, _ = query.shape
         group = heads // key.shape[1]
@@ -223,7 +249,7 @@ def packed_attention(
     for (clip, copies), *own in zip(runs, *parts, strict=True):
         q, k, v = (states.unflatten(1, (copies, -1)).transpose(0, 1) for states in own)
         outputs.append(clip.attend(module, q, k, v, scaling, sliding_window).transpose(1, 2).flatten(0, 1))
-    return torch.cat(outputs)[None], None
+    return (torch.cat(outputs) if outputs[1:] else outputs[0])[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, packed_attention)

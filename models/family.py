@@ -1,8 +1,8 @@
 """What the engine needs to know about a kind of model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import takewhile
@@ -23,7 +23,7 @@ from avconflict.harness.model.confidence import answer_words, spellings
 
 from .adapters import Adapters
 from .attention import IMPLEMENTATION, Blocks, ClipAttention
-from .hooks import only_at
+from .hooks import attending_by, only_at
 from .tokens import BOTH_SENSES, Modality, Tokens, join
 from .towers import LoadedTower, Tower
 from .transfer import to_device
@@ -198,15 +198,8 @@ class Family(ABC):
         logits: Tensor = self.head(hidden_states)
         return logits.float()
 
-    @contextmanager
-    def packed_attention(self) -> Iterator[None]:
-        """Outside this, the model is the stock one."""
-        config = self.stack.config
-        stock, config._attn_implementation = config._attn_implementation, IMPLEMENTATION
-        try:
-            yield
-        finally:
-            config._attn_implementation = stock
+    def packed_attention(self) -> AbstractContextManager[None]:
+        return attending_by(IMPLEMENTATION, self.stack.config)
 
 
 def _shared(first: list[int], second: list[int]) -> int:

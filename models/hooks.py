@@ -1,4 +1,4 @@
-"""Hooks on a language model's layers, each with a clear lifetime."""
+"""Hooks on a model's layers, each with a clear lifetime."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedConfig
 
 from .transfer import to_device
 
@@ -45,3 +46,13 @@ def only_at(module: nn.Module, rows: Sequence[int]) -> Iterator[None]:
 
     with module.register_forward_pre_hook(gather), module.register_forward_hook(scatter):
         yield
+
+
+@contextmanager
+def attending_by(implementation: str, config: PreTrainedConfig) -> Iterator[None]:
+    """Outside this, the model is the stock one."""
+    stock, config._attn_implementation = config._attn_implementation, implementation
+    try:
+        yield
+    finally:
+        config._attn_implementation = stock

@@ -18,9 +18,11 @@ from avconflict.harness.model.door import in_models
 from avconflict.harness.model.embeds import HandedOver
 
 from .adapter_layouts import Layout
-from .cpu_linear import use_onednn
 from .family import Family
-from .gpu_norm import fuse_norms
+from .kernels.linear import use_onednn
+from .kernels.norm import fuse_norms
+from .kernels.patches import project_patches
+from .kernels.rows import split_rows
 from .quantized import quantized_options, settle
 from .tensors import account_for_tensors
 from .towers import LoadedTower
@@ -46,7 +48,9 @@ def load_family(base: BaseWeights, dtype: str, devices: Sequence[str], *, stock_
             part.eval().requires_grad_(False)
             if not stock_kernels:
                 use_onednn(part)
+                split_rows(part)
                 fuse_norms(part)
+                project_patches(part)
     for name, tower in family.towers().items():
         code = type(family).__name__, registry.origin("families", base.family)
         family.loaded_towers[name] = LoadedTower(tower, code, dtype, family.device.type, stock_kernels)

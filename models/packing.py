@@ -11,7 +11,7 @@ from .family import Family
 from .tokens import Tokens, join
 
 # Enough rows to keep matrix products at full speed; more would only cost memory.
-TOKENS_PER_BATCH = {"cpu": 2048, "mps": 4096, "cuda": 20480}
+TOKENS_PER_BATCH = {"cpu": 4608, "mps": 4096, "cuda": 20480}
 # Of the clips whose answers advance together, and whose keys and values are therefore all held.
 TOKENS_IN_FLIGHT = {"cpu": 10240, "mps": 10240, "cuda": 20480}
 

@@ -25,7 +25,7 @@ from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.harness.model.decoders import Decoder
 from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
-from avconflict.models.gpu_norm import PLAIN_NORMS, FusedRmsNorm
+from avconflict.models.kernels.norm import PLAIN_NORMS, FusedRmsNorm
 from avconflict.models.loading import load_family
 from avconflict.models.runner import RunningJob
 from avconflict.models.videollama2.beats import as_convolution, as_matrix_product

@@ -25,7 +25,7 @@ from transformers.utils import import_utils
 
 from avconflict.harness.base.errors import InputError
 from avconflict.models.adapters import Adapters
-from avconflict.models.cpu_linear import use_onednn
+from avconflict.models.kernels.linear import use_onednn
 
 WHOLE_BYTES = {"num_bits": 8, "type": "int", "strategy": "channel"}
 PACKED = {

@@ -1,8 +1,9 @@
 import json
 import shutil
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
-from itertools import groupby
+from itertools import groupby, product
 
 import av
 import numpy as np
@@ -18,15 +19,22 @@ from support.tiny_omni import write_qwen3_omni, write_qwen25_omni
 from support.tiny_video_llava import write_video_llava
 
 from avconflict.harness.base.errors import InputError
+from avconflict.harness.compute.devices import Placement
 from avconflict.harness.data.formats import daily_omni
 from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
+from avconflict.harness.model.decoders import Decoder
+from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
+from avconflict.models import attention
 from avconflict.models.attention import packed_attention
 from avconflict.models.engine import Query, generate
+from avconflict.models.kernels import windows
+from avconflict.models.kernels.linear import onednn_dtypes
 from avconflict.models.loading import load_family
+from avconflict.models.runner import RunningJob
 from avconflict.models.tokens import Modality
 
 MODELS = {
@@ -155,6 +163,36 @@ def test_a_batch_of_clips_and_questions_equals_the_stock_model_on_each_alone(nam
     for ours, (path, question) in zip(batched, asked, strict=True):
         assert_close(ours, stock_logits(model, stock_inputs(name, folders(name), path, question)))
     assert_close(our_logits(families(name), [uneven_clip], QUESTIONS[1:])[0], batched[-1])
+
+
+@pytest.mark.parametrize("name", ["qwen2.5", "qwen3"])
+def test_a_clip_with_many_windows_and_a_long_prefix_takes_the_quick_kernels_and_equals_the_stock_model(
+    name, folders, families, tmp_path, monkeypatch
+):
+    path, calls = write_clip(tmp_path / "wide.mov", 30, 10, 3, (300, 700)), Counter()
+    for module, kernel in product((attention, windows), ("tiled_attention", "scaled_dot_product_attention")):
+        own, label = getattr(module, kernel), (module, kernel[:5])
+        monkeypatch.setattr(module, kernel, lambda *a, own=own, label=label, **k: calls.update([label]) or own(*a, **k))
+    (ours,) = our_logits(families(name), [path])
+    inputs = stock_inputs(name, folders(name), path, QUESTIONS[0])
+    assert_close(ours, stock_logits(stock_model(name, folders(name)), inputs))
+    if onednn_dtypes():
+        # Three layers, of which the last does not attend within the prefix. The windows are of four sizes at most.
+        assert (calls[attention, "tiled"], calls[windows, "tiled"] > 0, calls[windows, "scale"] <= 4) == (2, True, True)
+
+
+def test_a_deaf_model_prefills_once_for_a_clip_whose_sound_alone_is_changed(families):
+    def prefilled(*changes):
+        asked = Decoder.parse("greedy"), Prompt("Rain?", 1)
+        clips = tuple(ClipRequests(CLIP, own, (Request(repr(own), None, *asked),)) for own in changes)
+        running, rows = RunningJob(family, Job(clips, "float32"), Placement(("cpu",), 1), Outcome()), []
+        running.read()
+        with family.layers[0].register_forward_hook(lambda _, inputs, output: rows.append(output.shape[1])):
+            running.answer()
+        return sum(rows)
+
+    family = families("gemma-deaf")
+    assert prefilled(DEFAULTS, Inputs(mute=True)) == prefilled(DEFAULTS) == prefilled(DEFAULTS, Inputs(blank=True)) / 2
 
 
 def stock_inputs_without(name, folder, part, path):

@@ -31,6 +31,8 @@ SCRATCH_VARIABLE = "AVCONFLICT_SCRATCH_PREFIX"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 # By default glibc hands each large tensor back to the kernel, and faults its pages in again for the next layer.
 KEEP_FREED_MEMORY = {"MALLOC_TOP_PAD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+# Tensors past that threshold, which is glibc's highest, are faulted in as huge pages.
+HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
 # Not multiprocessing, which allows no children in a daemonic process such as a Dask worker.
 SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 # Clears up after a replica when told to. If we die instead, it first gives the replica a second to end its own
@@ -98,7 +100,7 @@ class Replica:
     def submit(self, function: Callable[[Sent, Placement], Returned], task: Sent) -> Future[Returned]:
         if not (self.process and self.process.alive):
             threads = dict.fromkeys(THREAD_VARIABLES, str(self._placement.threads))
-            self.process = _Process({**KEEP_FREED_MEMORY, **self._environment, **threads})
+            self.process = _Process({**KEEP_FREED_MEMORY, **HUGE_PAGES, **self._environment, **threads})
         return self.process.call(function, task, self._placement)
 
 

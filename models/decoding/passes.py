@@ -82,6 +82,8 @@ class Passes:
                 reads |= {one: offset + index for one, index in row.reads.items()}
                 offset += len(row.tokens)
             tokens, attentions = join([row.tokens for row in rows]), [row.attention for row in rows]
+            for attention in attentions:
+                attention.last_layer = self._all_but_last
             states = self._family.hidden_states(tokens, attentions, list(reads.values()))
             logits |= zip(reads, self._family.logits(states), strict=True)
         return logits

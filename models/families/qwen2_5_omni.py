@@ -21,12 +21,16 @@ from avconflict.harness.model.intake import (
 )
 
 from ..adapter_layouts import Layout
+from ..hooks import attending_by
+from ..kernels.windows import WINDOWS
 from ..processed_family import EMBEDS, PIXELS, ProcessedFamily, frame_rate, token_rows
 from ..resizing import resized_as_floats
 from ..tokens import BOTH_SENSES, Modality
 
 # As floats, a long clip's pixels take gigabytes, so they stay bytes and reach the tower so many at a time.
 VALUES_AT_ONCE = 2**25
+# Of each of the tower's activations: so few stay in the processor's cache.
+VALUES_AT_ONCE_ON_A_CPU = 2**22
 
 # Each release of transformers reads the names that it knows.
 SOUND_IN_VIDEO = {"use_audio_in_video": True, "load_audio_from_video": True, "audio_from_video_indices": [0]}
@@ -126,12 +130,16 @@ class Qwen25Omni(ProcessedFamily):
 
     def see(self, batch: BatchFeature) -> dict[str, Tensor]:
         """The tower attends within each pair of frames, so it can take them in parts."""
-        pairs, height, width = batch[GRID][0].tolist()
-        rows, parts = height * width, []
-        for patches in batch[PIXELS].split(rows * max(1, VALUES_AT_ONCE * pairs // batch[PIXELS].numel())):
+        _, height, width = batch[GRID][0].tolist()
+        rows, config, parts = height * width, self.model.config.vision_config, []
+        at_once = VALUES_AT_ONCE // batch[PIXELS].shape[1]
+        if self.device.type == "cpu":
+            at_once = min(at_once, VALUES_AT_ONCE_ON_A_CPU // config.hidden_size)
+        for patches in batch[PIXELS].split(rows * max(1, at_once // rows)):
             grid = torch.tensor([[len(patches) // rows, height, width]])
             part = BatchFeature({PIXELS: self._normalized(patches.to(self.device)), GRID: grid})
-            parts.append(self.seen_tokens(self.run_tower("get_video_features", part)))
+            with attending_by(WINDOWS, config):
+                parts.append(self.seen_tokens(self.run_tower("get_video_features", part)))
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def seen_tokens(self, output: Any) -> dict[str, Tensor]:

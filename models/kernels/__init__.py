@@ -1,0 +1,1 @@
+"""Quicker ways to compute what the stock layers do. Each changes a result only by rounding."""
