@@ -76,7 +76,7 @@ def cache(folder: Path, times: int) -> Contest:
 
 
 def data_check(folder: Path, clips: int) -> Contest:
-    write_long_clips(folder / "videos", clips)
+    write_long_clips(folder / "videos", [10] * clips)
     (folder / "videos" / "00001.mp4").write_bytes(b"damaged")
     rows = avhbench_like_rows(clips)
     write(folder / "questions.json", rows + rows[:2])
@@ -96,7 +96,7 @@ def data_swap(folder: Path, clips: int) -> Contest:
     def lengths(videos: Path) -> Counter[int]:
         return Counter(av.open(path).streams.video[0].frames for path in videos.iterdir())
 
-    write_long_clips(folder / "videos", clips)
+    write_long_clips(folder / "videos", [10] * clips)
     classes = [["dog", "car", "rain", "bell"][number % 4] for number in range(clips)]
     rows = [{"video_id": f"{n:05}", "picture_class": own, "sound_class": own} for n, own in enumerate(classes)]
     write(folder / "sources.json", rows)

@@ -1,23 +1,25 @@
 """The jobs that run a model. Each takes an empty folder and a size, and starts from an empty store."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
+import daily_omni_shape
 import numpy as np
-from avhbench_shape import CLIPS, avhbench_like_rows
+from avhbench_shape import avhbench_like_rows
 from long_clips import write_long_clips
 from processes import Contest, Measured, command, python, suite
 
+from avconflict.harness.data.choice_prompts import PLAIN, filled
 from avconflict.harness.data.prompting import OPEN_TOKENS, Prompting
 
 MINI = "mini-actc"
 # Neither the demo's nor the training clips'.
 SCENE_SEED = 4
 OPEN_QUESTIONS = ("What makes the sound?", "What can be seen?", "What colour is the background?")
-GPU_SAMPLE = 150
 
 
 def write_scenes(folder: Path, count: int) -> list[dict]:
@@ -86,18 +88,43 @@ def decoding(folder: Path, clips: int) -> Contest:
     return _answer_both_ways(folder, "decoding", _seeded(folder, clips), "./model", options, loop="avcd")
 
 
-def full_size(folder: Path, clips: int = CLIPS, device: str = "cuda:0", shape: str = "--full") -> Contest:
-    """In bfloat16 on a GPU. The loop takes a sample of the questions, and its time is scaled up."""
-    write(folder / "questions.json", _seeded(folder, clips, shape, f"--device={device}"))
+def daily_omni(folder: Path, clips: int, device: str = "cpu", shape: str = "narrow") -> Contest:
+    """With the question after the clip. A real model writes a letter and stops, so the seeded one gets two tokens."""
+    seconds, rows = daily_omni_shape.daily_omni_like(clips)
+    write_long_clips(folder / "videos", seconds, daily_omni_shape.SIZE)
+    write(folder / "questions.json", rows)
+    python(folder, "-m", "omni_model", "model", f"--shape={shape}", f"--device={device}")
+    ours, items = _ours(folder, "choice", "./model", [f"--av-devices={device}", "--av-max-new-tokens=2"])
+
+    def naive(sample: list[dict]) -> tuple[Measured, dict]:
+        asked = [(f"videos/{own['video']}.mp4", filled(PLAIN, SimpleNamespace(**own)).text, 2) for own in sample]
+        write(folder / "asked.json", asked)
+        return python(folder, "-m", "naive_omni", "model", f"--device={device}"), read(folder / "naive.json")
+
+    return _beside_a_sample(ours, items, naive, 30, device)
+
+
+def avhbench(folder: Path, clips: int, device: str) -> Contest:
+    """VideoLLaMA2 at full size."""
+    write(folder / "questions.json", _seeded(folder, clips, "--full", f"--device={device}"))
     ours, items = _ours(folder, "conflict", "./model", [f"--av-devices={device}"])
-    sample = Random(0).sample(items, min(GPU_SAMPLE, len(items)))
-    naive, found = _naive(folder, "conflict", sample, "answer", "./model", "--loop=authors", f"--device={device}")
+    command = "answer", "./model", "--loop=authors", f"--device={device}"
+    return _beside_a_sample(ours, items, lambda sample: _naive(folder, "conflict", sample, *command), 150, device)
+
+
+def _beside_a_sample(
+    ours: Measured, items: list[dict], loop: Callable[[list[dict]], tuple[Measured, dict]], most: int, device: str
+) -> Contest:
+    """The loop takes at most so many of the questions, and its time is scaled up."""
+    sample = Random(0).sample(items, min(most, len(items)))
+    naive, found = loop(sample)
     naive = replace(naive, seconds=naive.seconds + found["seconds_each"] * (len(items) - len(sample)))
     answers = [item["answer"] for item in sample]
     differing = sum(mine != theirs for mine, theirs in zip(answers, found["answers"], strict=True))
-    size = f"{len(items):,} questions on {clips:,} clips; {differing} of {len(sample)} sampled answers differ"
-    # Half precision flips near-ties, and these weights put every answer near one.
-    return Contest(size, ours, naive, answers, found["answers"], lambda *_: differing <= 0.1 * len(sample))
+    size = _size(items) + f"; {differing} of {len(sample)} sampled answers differ" * bool(differing)
+    # A GPU's half precision flips near-ties, and seeded weights put every answer near one.
+    allowed = 0 if device == "cpu" else 0.1 * len(sample)
+    return Contest(size, ours, naive, answers, found["answers"], lambda *_: differing <= allowed)
 
 
 def mechanism(folder: Path, questions: int) -> Contest:
@@ -152,7 +179,7 @@ def _close(ours: object, naive: object) -> bool:
 
 
 def _seeded(folder: Path, clips: int, *options: str) -> list[dict]:
-    write_long_clips(folder / "videos", clips)
+    write_long_clips(folder / "videos", [10] * clips)
     python(folder, "-m", "videollama2_model", "model", *options)
     return avhbench_like_rows(clips, seed=1)
 
@@ -163,8 +190,11 @@ def _answer_both_ways(
     write(folder / "questions.json", rows)
     ours, items = _ours(folder, name, model, options)
     naive, found = _naive(folder, name, items, "answer", model, f"--loop={loop}")
-    size = f"{len(items):,} questions on {_counted(len({item['video'] for item in items}), 'clip')}"
-    return Contest(size, ours, naive, [item["answer"] for item in items], found["answers"])
+    return Contest(_size(items), ours, naive, [item["answer"] for item in items], found["answers"])
+
+
+def _size(items: list[dict]) -> str:
+    return f"{_counted(len(items), 'question')} on {_counted(len({item['video'] for item in items}), 'clip')}"
 
 
 def _ours(folder: Path, name: str, model: str, options: Sequence[str]) -> tuple[Measured, list[dict]]:

@@ -2,13 +2,16 @@
 
 python benchmarks/run.py                  every job, small and large
 python benchmarks/run.py conflict diff    only these
-python benchmarks/run.py --gpu            VideoLLaMA2 at full size, on all of AVHBench's spread
+python benchmarks/run.py --gpu            the 7B models, on as much as AVHBench and Daily-Omni hold
 """
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
+import avhbench_shape
+import daily_omni_shape
 import data_jobs
 import model_jobs
 import typer
@@ -19,6 +22,7 @@ from avconflict.harness.compute.devices import cuda_count
 JOBS = {
     "conflict": (model_jobs.conflict, 6, 60),
     "videollama2": (model_jobs.videollama2, 2, 20),
+    "daily-omni": (model_jobs.daily_omni, 1, 2),
     "captions": (model_jobs.captions, 6, 60),
     "qa": (model_jobs.qa, 2, 20),
     "senses": (model_jobs.senses, 48, 48),
@@ -38,6 +42,10 @@ JOBS = {
     "help": (data_jobs.help_text, 1, 1),
     "other-tests": (data_jobs.other_tests, 1, 1),
 }
+GPU_JOBS = {
+    "avhbench": (partial(model_jobs.avhbench, device="cuda:0"), 20, avhbench_shape.CLIPS),
+    "daily-omni": (partial(model_jobs.daily_omni, device="cuda:0", shape="full"), 8, daily_omni_shape.CLIPS),
+}
 
 
 def row(name: str, contest: Contest) -> str:
@@ -53,14 +61,14 @@ def main(
     size: Literal["small", "large", "both"] = "both",
     gpu: bool = False,
 ) -> None:
-    if unknown := set(names or ()) - JOBS.keys():
-        raise SystemExit(f"No job {min(unknown)!r}. Choose from {', '.join(JOBS)}")
+    jobs = GPU_JOBS if gpu else JOBS
+    if unknown := set(names or ()) - jobs.keys():
+        raise SystemExit(f"No job {min(unknown)!r}. Choose from {', '.join(jobs)}")
     if gpu and not cuda_count():
         raise SystemExit("--gpu needs a CUDA device")
-    chosen = {"full-size": (model_jobs.full_size, model_jobs.CLIPS, model_jobs.CLIPS)} if gpu else JOBS
     print("| Job | Input | Ours | Naive | Ratio |\n| --- | --- | --- | --- | --- |")
-    for name in list(chosen) if gpu else names or JOBS:
-        job, small, large = chosen[name]
+    for name in names or jobs:
+        job, small, large = jobs[name]
         for amount in dict.fromkeys({"small": [small], "large": [large], "both": [small, large]}[size]):
             with tempfile.TemporaryDirectory() as folder:
                 print(row(name, job(Path(folder), amount)), flush=True)

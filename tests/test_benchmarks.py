@@ -2,7 +2,10 @@
 
 import data_jobs
 import pytest
+from daily_omni_shape import daily_omni_like
+from omni_model import SHAPES, TOKENS, flops, write_omni_model
 from processes import Contest, python
+from safetensors.torch import load_file
 
 
 def test_a_childs_memory_counts_toward_the_peak(tmp_path):
@@ -23,3 +26,23 @@ def test_a_failed_command_or_differing_results_stop_the_benchmark(tmp_path):
 def test_predictions_are_scored_as_the_naive_script_scores_them(tmp_path):
     contest = data_jobs.predictions(tmp_path, 0.2)
     assert contest.our_result == contest.naive_result and len(contest.our_result) == 4
+
+
+@pytest.mark.parametrize("shape", ["proportioned", "shallow"])
+def test_a_seeded_omni_has_the_shares_of_work_of_the_real_one(shape):
+    real, own = flops(SHAPES["full"]), flops(SHAPES[shape])
+    assert [own[part] / own.total() for part in real] == pytest.approx(
+        [n / real.total() for n in real.values()], abs=0.002
+    )
+
+
+def test_the_count_of_linear_work_agrees_with_the_weights_that_are_written(tmp_path):
+    write_omni_model(tmp_path)
+    weights = load_file(tmp_path / "model.safetensors")
+    linear = sum(own.numel() for name, own in weights.items() if ".model.layers." in name and own.ndim == 2)
+    assert flops(SHAPES["narrow"])["linear layers"] == 2 * TOKENS * linear
+
+
+def test_the_made_up_questions_are_as_many_as_daily_omnis():
+    seconds, rows = daily_omni_like()
+    assert (len(rows), len({row["video"] for row in rows}), seconds.count(60)) == (1197, 684, 309)
