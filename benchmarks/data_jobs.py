@@ -10,9 +10,9 @@ from random import Random
 
 import av
 from avhbench_shape import CLIPS, THINGS, avhbench_like_rows
-from long_clips import write_long_clips
 from model_jobs import read, write, write_scenes
 from processes import Contest, Measured, command, python, suite
+from seeded_clips import write_seeded_clips
 
 from avconflict.harness.compute.store import SETTLED_SECONDS
 from avconflict.harness.model.checkpoints import BUILT_IN
@@ -76,7 +76,7 @@ def cache(folder: Path, times: int) -> Contest:
 
 
 def data_check(folder: Path, clips: int) -> Contest:
-    write_long_clips(folder / "videos", [10] * clips)
+    write_seeded_clips(folder / "videos", [10] * clips)
     (folder / "videos" / "00001.mp4").write_bytes(b"damaged")
     rows = avhbench_like_rows(clips)
     write(folder / "questions.json", rows + rows[:2])
@@ -96,7 +96,7 @@ def data_swap(folder: Path, clips: int) -> Contest:
     def lengths(videos: Path) -> Counter[int]:
         return Counter(av.open(path).streams.video[0].frames for path in videos.iterdir())
 
-    write_long_clips(folder / "videos", [10] * clips)
+    write_seeded_clips(folder / "videos", [10] * clips)
     classes = [["dog", "car", "rain", "bell"][number % 4] for number in range(clips)]
     rows = [{"video_id": f"{n:05}", "picture_class": own, "sound_class": own} for n, own in enumerate(classes)]
     write(folder / "sources.json", rows)

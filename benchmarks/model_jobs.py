@@ -10,9 +10,10 @@ from types import SimpleNamespace
 import daily_omni_shape
 import numpy as np
 from avhbench_shape import avhbench_like_rows
-from long_clips import write_long_clips
 from processes import Contest, Measured, command, python, suite
+from seeded_clips import write_seeded_clips
 
+from avconflict.harness.base.text import counted
 from avconflict.harness.data.choice_prompts import PLAIN, filled
 from avconflict.harness.data.prompting import OPEN_TOKENS, Prompting
 
@@ -91,9 +92,10 @@ def decoding(folder: Path, clips: int) -> Contest:
 def daily_omni(folder: Path, clips: int, device: str = "cpu", shape: str = "narrow") -> Contest:
     """With the question after the clip. A real model writes a letter and stops, so the seeded one gets two tokens."""
     seconds, rows = daily_omni_shape.daily_omni_like(clips)
-    write_long_clips(folder / "videos", seconds, daily_omni_shape.SIZE)
+    write_seeded_clips(folder / "videos", seconds, daily_omni_shape.SIZE)
     write(folder / "questions.json", rows)
-    python(folder, "-m", "omni_model", "model", f"--shape={shape}", f"--device={device}")
+    head = ["--two-letters"] * (device != "cpu")
+    python(folder, "-m", "omni_model", "model", f"--shape={shape}", f"--device={device}", *head)
     ours, items = _ours(folder, "choice", "./model", [f"--av-devices={device}", "--av-max-new-tokens=2"])
 
     def naive(sample: list[dict]) -> tuple[Measured, dict]:
@@ -108,8 +110,8 @@ def avhbench(folder: Path, clips: int, device: str) -> Contest:
     """VideoLLaMA2 at full size."""
     write(folder / "questions.json", _seeded(folder, clips, "--full", f"--device={device}"))
     ours, items = _ours(folder, "conflict", "./model", [f"--av-devices={device}"])
-    command = "answer", "./model", "--loop=authors", f"--device={device}"
-    return _beside_a_sample(ours, items, lambda sample: _naive(folder, "conflict", sample, *command), 150, device)
+    loop = "answer", "./model", "--loop=authors", f"--device={device}"
+    return _beside_a_sample(ours, items, lambda sample: _naive(folder, "conflict", sample, *loop), 150, device)
 
 
 def _beside_a_sample(
@@ -153,7 +155,7 @@ def ask(folder: Path, questions: int) -> Contest:
     naive = python(folder, "-m", "naive_models", "answer", MINI)
     answers = [row["answer"] for row in json.loads(ours.output.splitlines()[-1])]
     return Contest(
-        f"{_counted(len(texts), 'question')} on 1 clip", ours, naive, answers, read(folder / "naive.json")["answers"]
+        f"{counted(len(texts), 'question')} on 1 clip", ours, naive, answers, read(folder / "naive.json")["answers"]
     )
 
 
@@ -167,11 +169,7 @@ def train(folder: Path, steps: int) -> Contest:
         [event.value for event in EventAccumulator(str(folder / side / "logs")).Reload().Scalars("loss")]
         for side in ("ours", "naive")
     )
-    return Contest(f"{_counted(steps, 'step')} of 4 clips, from 12", ours, naive, mine, theirs, _close)
-
-
-def _counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
+    return Contest(f"{counted(steps, 'step')} of 4 clips, from 12", ours, naive, mine, theirs, _close)
 
 
 def _close(ours: object, naive: object) -> bool:
@@ -179,7 +177,7 @@ def _close(ours: object, naive: object) -> bool:
 
 
 def _seeded(folder: Path, clips: int, *options: str) -> list[dict]:
-    write_long_clips(folder / "videos", [10] * clips)
+    write_seeded_clips(folder / "videos", [10] * clips)
     python(folder, "-m", "videollama2_model", "model", *options)
     return avhbench_like_rows(clips, seed=1)
 
@@ -194,7 +192,7 @@ def _answer_both_ways(
 
 
 def _size(items: list[dict]) -> str:
-    return f"{_counted(len(items), 'question')} on {_counted(len({item['video'] for item in items}), 'clip')}"
+    return f"{counted(len(items), 'question')} on {counted(len({item['video'] for item in items}), 'clip')}"
 
 
 def _ours(folder: Path, name: str, model: str, options: Sequence[str]) -> tuple[Measured, list[dict]]:

@@ -11,7 +11,9 @@ from typing import Literal
 
 import torch
 import typer
+from safetensors.torch import load_file, save_file
 from tabulate import tabulate
+from transformers import AutoTokenizer
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -113,11 +115,31 @@ def flops(shape: Shape) -> Counter[str]:
     return Counter({part: 2 * count for part, count in products.items()})
 
 
-def main(folder: Path, shape: Literal["narrow", "proportioned", "shallow", "full"] = "narrow", device: str = "cpu"):
+def answer_a_or_b(folder: Path) -> None:
+    """Among a whole vocabulary of random logits, half precision would often change which is best."""
+    weights = load_file(folder / "model.safetensors")
+    head, (a, b) = (
+        weights["thinker.lm_head.weight"],
+        AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids(["A", "B"]),
+    )
+    weights["thinker.lm_head.weight"] = torch.zeros_like(head)
+    weights["thinker.lm_head.weight"][[a, b]] = torch.stack([head[a], -head[a]])
+    save_file(weights, folder / "amended", {"format": "pt"})
+    (folder / "amended").replace(folder / "model.safetensors")
+
+
+def main(
+    folder: Path,
+    shape: Literal["narrow", "proportioned", "shallow", "full"] = "narrow",
+    device: str = "cpu",
+    two_letters: bool = False,
+) -> None:
     if shape == "full":
         torch.set_default_dtype(torch.bfloat16)
     with torch.device(device):
         write_omni_model(folder, SHAPES[shape])
+    if two_letters:
+        answer_a_or_b(folder)
     both = flops(SHAPES["full"]), flops(SHAPES[shape])
     rows = [[part, *(f"{own[part] / own.total():.2%}" for own in both)] for part in both[0]]
     rows.append(["TFLOP a clip", *(f"{own.total() / 1e12:,.1f}" for own in both)])

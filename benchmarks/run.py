@@ -57,7 +57,7 @@ def row(name: str, contest: Contest) -> str:
 
 
 def main(
-    names: Annotated[list[str] | None, typer.Argument(help=", ".join(JOBS))] = None,
+    names: Annotated[list[str] | None, typer.Argument(help=", ".join(JOBS | GPU_JOBS))] = None,
     size: Literal["small", "large", "both"] = "both",
     gpu: bool = False,
 ) -> None:

@@ -67,7 +67,7 @@ class ClipAttention:
         self._place = torch.arange(prefix_length)
         self.watched_layers = 0
         """In this many of the first layers, note where each new segment's last token attends."""
-        self.last_layer: int | None = None
+        self.last_layer: nn.Module | None = None
         """Set it if only questions are read: in that layer the prefix then gives only its keys and values."""
         self.advance(list(zip(parents or [PREFIX] * len(question_lengths), question_lengths, strict=True)))
         self._new_prefix = prefix_length
@@ -125,7 +125,7 @@ class ClipAttention:
             self._past[layer] = key, value
         prefix, questions = query[:, :, : self._new_prefix], query[:, :, self._new_prefix :]
         output = self._attend_questions(questions, key, value, scale, window)
-        if self._new_prefix and self.last_layer is not None and layer.layer_idx == self.last_layer:
+        if self._new_prefix and self.last_layer is not None and layer in self.last_layer.children():
             output = pad(output, (0, 0, self._new_prefix, 0))
         elif self._new_prefix:
             parts = self._attend_prefix(prefix, key, value, scale, window), output

@@ -17,7 +17,7 @@ from transformers.integrations.fsdp import is_fsdp_managed_module
 from avconflict.harness.base import registry
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement, core_count
-from avconflict.harness.media.helpers import Decoding
+from avconflict.harness.media.helpers import Decoding, in_this_process
 from avconflict.harness.model.in_memory import Live
 from avconflict.harness.model.jobs import Job, Outcome
 
@@ -108,7 +108,7 @@ def _half_precision_of_mixed(model: nn.Module) -> torch.dtype | None:
 def _run(family: Family, decoding: Decoding | None, job: Job) -> Outcome:
     outcome = Outcome()
     # A placement on the CPU decodes in threads, so that no helper process outlives the call.
-    running = RunningJob(family, job, Placement(("cpu",), core_count()), outcome, decoding)
+    running = RunningJob(family, job, Placement(("cpu",), core_count()), outcome, decoding or in_this_process)
     running.read()
     running.answer(torch.no_grad)
     return outcome

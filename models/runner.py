@@ -61,7 +61,7 @@ def loaded_family(base: BaseWeights, dtype: str, placement: Placement, work: Wor
             work.model_loads += 1
             if placement.kind == "cuda":
                 # The cores are for decoding, and each reader would start a team of threads for its small tensors.
-                torch.set_num_threads(1)
+                model_thread.submit(torch.set_num_threads, 1).result()
         return _loaded[base, dtype]
 
 

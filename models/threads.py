@@ -6,7 +6,7 @@ cores, libgomp lets them sleep between operations, and waking them takes longer 
 
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 from avconflict.harness.compute.devices import Placement
@@ -16,13 +16,15 @@ model_thread = ThreadPoolExecutor(1)
 _shared = cache(ThreadPoolExecutor)
 
 
+def readers(placement: Placement) -> AbstractContextManager[Executor]:
+    """Beside an accelerator the jobs in hand share them, and so the replica's cores."""
+    return brief_threads(placement.threads) if placement.kind == "cpu" else nullcontext(_shared(placement.threads))
+
+
 @contextmanager
-def readers(placement: Placement) -> Iterator[Executor]:
-    """On a CPU they end before the model starts. Elsewhere the jobs in hand share them, and so the replica's cores."""
-    if placement.kind != "cpu":
-        yield _shared(placement.threads)
-        return
-    threads = ThreadPoolExecutor(placement.threads)
+def brief_threads(count: int) -> Iterator[Executor]:
+    """They end with the block, and their teams with them."""
+    threads = ThreadPoolExecutor(count)
     try:
         yield threads
     finally:

@@ -68,7 +68,7 @@ def test_tiles_equal_softmax_however_they_fall(group, key_heads, queries, earlie
 
 @needs_onednn
 @pytest.mark.parametrize(
-    ("above_the_first", "is_left"), [(-200, False), (0, False), (40, False), (52, True), (900, True)]
+    ("above_the_first", "is_left"), [(-200, False), (0, False), (28, False), (40, True), (900, True)]
 )
 def test_tiles_leave_to_torch_only_the_rows_whose_scores_are_too_high(left_to_torch, above_the_first, is_left):
     query, key, value = drawn(1, 1, 600, 600)

@@ -181,6 +181,14 @@ def test_a_clip_with_many_windows_and_a_long_prefix_takes_the_quick_kernels_and_
         assert (calls[attention, "tiled"], calls[windows, "tiled"] > 0, calls[windows, "scale"] <= 4) == (2, True, True)
 
 
+def test_layers_whose_numbers_have_gaps_as_after_pruning_give_the_same_logits(folders):
+    family = load(folders("qwen2.5"))
+    expected = our_logits(family, [CLIP])[0]
+    for layer, number in zip(family.layers, (0, 2, 5), strict=True):
+        layer.self_attn.layer_idx = number
+    assert_close(our_logits(family, [CLIP])[0], expected)
+
+
 def test_a_deaf_model_prefills_once_for_a_clip_whose_sound_alone_is_changed(families):
     def prefilled(*changes):
         asked = Decoder.parse("greedy"), Prompt("Rain?", 1)

@@ -14,14 +14,14 @@ from avconflict.harness.base.errors import InputError, first_few
 from avconflict.harness.base.files import digest
 from avconflict.harness.base.progress import progress_bar
 from avconflict.harness.base.text import counted
-from avconflict.harness.compute.devices import Placement, core_count
+from avconflict.harness.compute.devices import core_count
 from avconflict.harness.compute.features_folder import FeaturesFolder
 from avconflict.harness.data.senses import Sense
 from avconflict.harness.media.clip_files import ClipFiles
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.models.family import SENSES, Family
 from avconflict.models.loaded_model import LoadedModel, View
-from avconflict.models.threads import readers
+from avconflict.models.threads import brief_threads
 
 from .examples import Sample, TrainingClip
 
@@ -70,7 +70,7 @@ class Features:
             raise InputError(f"{counted(len(problems), 'clip')} cannot be used:\n{first_few(problems, 20)}")
 
     def _read_ahead(self, views: Sequence[View]) -> None:
-        with readers(Placement(("cpu",), core_count())) as threads:
+        with brief_threads(core_count()) as threads:
             self.model.read_ahead(views, threads)
 
     def _open(self, files: ClipFiles, emptied: Sense | None) -> View:

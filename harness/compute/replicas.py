@@ -31,7 +31,7 @@ SCRATCH_VARIABLE = "AVCONFLICT_SCRATCH_PREFIX"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 # By default glibc hands each large tensor back to the kernel, and faults its pages in again for the next layer.
 KEEP_FREED_MEMORY = {"MALLOC_TOP_PAD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-# Tensors past that threshold, which is glibc's highest, are faulted in as huge pages.
+# That threshold is glibc's highest. This has torch ask for huge pages from 2 MB up, so larger tensors fault less often.
 HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
 # Not multiprocessing, which allows no children in a daemonic process such as a Dask worker.
 SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"

@@ -83,7 +83,7 @@ class Passes:
                 offset += len(row.tokens)
             tokens, attentions = join([row.tokens for row in rows]), [row.attention for row in rows]
             for attention in attentions:
-                attention.last_layer = self._all_but_last
+                attention.last_layer = self._family.layers[-1]
             states = self._family.hidden_states(tokens, attentions, list(reads.values()))
             logits |= zip(reads, self._family.logits(states), strict=True)
         return logits

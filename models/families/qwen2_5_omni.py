@@ -29,8 +29,8 @@ from ..tokens import BOTH_SENSES, Modality
 
 # As floats, a long clip's pixels take gigabytes, so they stay bytes and reach the tower so many at a time.
 VALUES_AT_ONCE = 2**25
-# Of each of the tower's activations: so few stay in the processor's cache.
-VALUES_AT_ONCE_ON_A_CPU = 2**22
+# So few stay in the processor's cache.
+ACTIVATIONS_ON_A_CPU = 2**22
 
 # Each release of transformers reads the names that it knows.
 SOUND_IN_VIDEO = {"use_audio_in_video": True, "load_audio_from_video": True, "audio_from_video_indices": [0]}
@@ -134,7 +134,7 @@ class Qwen25Omni(ProcessedFamily):
         rows, config, parts = height * width, self.model.config.vision_config, []
         at_once = VALUES_AT_ONCE // batch[PIXELS].shape[1]
         if self.device.type == "cpu":
-            at_once = min(at_once, VALUES_AT_ONCE_ON_A_CPU // config.hidden_size)
+            at_once = min(at_once, ACTIVATIONS_ON_A_CPU // config.hidden_size)
         for patches in batch[PIXELS].split(rows * max(1, at_once // rows)):
             grid = torch.tensor([[len(patches) // rows, height, width]])
             part = BatchFeature({PIXELS: self._normalized(patches.to(self.device)), GRID: grid})

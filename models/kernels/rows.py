@@ -11,14 +11,14 @@ from .linear import OneDnnLinear, blocked_weights
 
 BYTES_AT_ONCE = 2**22
 # With fewer, reading the weights takes longer than multiplying by them.
-FEWEST_ROWS = 256
+ROW_STEP = 256
 ROWS_THAT_REPAY_A_COPY = 1536
 
 
 def split_rows(model: nn.Module) -> None:
     for module in model.modules():
         if (row_bytes := _widest_row(module)) and "forward" not in vars(module):
-            module.forward = partial(_in_parts, module, FEWEST_ROWS * max(1, BYTES_AT_ONCE // row_bytes // FEWEST_ROWS))
+            module.forward = partial(_in_parts, module, ROW_STEP * max(1, BYTES_AT_ONCE // row_bytes // ROW_STEP))
 
 
 def _widest_row(module: nn.Module) -> int | None:

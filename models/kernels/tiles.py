@@ -15,8 +15,8 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 from .linear import linear, onednn_dtypes
 
-# Any lower, and weights that count would underflow.
-FIRST_SCORE = -64
+# Much lower, and the weights of keys far below the first would be denormal, which Intel's processors are slow at.
+FIRST_SCORE = -52
 # A weight that is this large is off by a millionth.
 LARGEST_TOTAL = math.exp(-14)
 TILE_ROWS, TILE_KEYS, MOST_CAUSAL_QUERIES = 896, 4096, 256

@@ -39,7 +39,7 @@ def window_attention(
 def _by_length(bounds: Tensor, device: torch.device) -> tuple[Tensor, Tensor, list[tuple[int, int]]]:
     """The tokens' order by their window's length, its inverse, and the count and length of each kind of window.
 
-    All blocks pass the same tensor, which hashes by identity, so a GPU is waited for only once.
+    Blocks pass the same tensor, which hashes by identity, so a GPU is not waited for in each.
     """
     starts = defaultdict(list)
     for start, stop in pairwise(bounds.tolist()):

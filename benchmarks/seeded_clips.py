@@ -18,7 +18,7 @@ PIECE_SECONDS, RATE = 5, 30
 SAMPLE_RATE, AAC_FRAME = 44_100, 1024
 
 
-def write_long_clips(folder: Path, seconds: Sequence[int], size: tuple[int, int] = (854, 480)) -> None:
+def write_seeded_clips(folder: Path, seconds: Sequence[int], size: tuple[int, int] = (854, 480)) -> None:
     """Each is another pair of pieces, copied end to end for its length, so that thousands take seconds to make."""
     folder.mkdir(parents=True)
     side = math.ceil(math.sqrt(len(seconds)))
