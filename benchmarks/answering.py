@@ -22,7 +22,7 @@ def mini() -> None:
                     ]
                 },
                 {
-                    "engine, stock kernels": lambda c=chosen: tokens(engine(stock, c, asked)),
+                    "engine, stock layers": lambda c=chosen: tokens(engine(stock, c, asked)),
                     "engine": lambda c=chosen: tokens(engine(ours, c, asked)),
                 },
             )
@@ -41,7 +41,7 @@ def videollama2() -> None:
                 "stock generate": lambda: stock_generate(stock, asked),
             },
             {
-                "engine, stock kernels": lambda: tokens(engine(stock, [checkpoint], asked)),
+                "engine, stock layers": lambda: tokens(engine(stock, [checkpoint], asked)),
                 "engine": lambda: tokens(engine(ours, [checkpoint], asked)),
             },
         )

@@ -15,6 +15,7 @@ from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.models.families.videollama2_qwen2 import VideoLlama2
+from avconflict.models.hooks import attending_by
 from avconflict.models.tokens import Modality
 
 ALPHA, BETA, TAU = 0.5, 0.2, 0.6
@@ -64,10 +65,8 @@ def released_avcd(family: VideoLlama2, path: Path, prompt: Prompt) -> list[int]:
 @torch.inference_mode()
 def released(family: VideoLlama2, asked: Asked) -> list[list[int]]:
     AttentionInterface.register("explicit", explicit_attention)
-    family.model.config._attn_implementation = "explicit"
-    answers = [released_avcd(family, path, prompt) for path, prompt in asked]
-    family.model.config._attn_implementation = "sdpa"
-    return answers
+    with attending_by("explicit", family.model.config):
+        return [released_avcd(family, path, prompt) for path, prompt in asked]
 
 
 if __name__ == "__main__":
@@ -82,7 +81,7 @@ if __name__ == "__main__":
                 title,
                 {"released algorithm": lambda: released(stock, asked)},
                 {
-                    "engine, stock kernels": lambda: tokens(engine(stock, [checkpoint], asked, [DECODER])),
+                    "engine, stock layers": lambda: tokens(engine(stock, [checkpoint], asked, [DECODER])),
                     "engine": lambda: found.extend(engine(ours, [checkpoint], asked, [DECODER])) or tokens(found),
                 },
             )

@@ -5,9 +5,10 @@ from random import Random
 from avhbench_shape import THINGS
 
 SIZE = 640, 360
-# By seconds: how many clips have 1, 2, ... questions. That is 1,197 questions on 684 clips.
+# By seconds: how many clips have 1, 2, ... questions.
 SPREAD = {30: (191, 119, 46, 15, 4), 60: (149, 99, 45, 12, 4)}
 CLIPS = sum(map(sum, SPREAD.values()))
+QUESTIONS = sum(count * clips for spread in SPREAD.values() for count, clips in enumerate(spread, 1))
 
 
 def daily_omni_like(clips: int = CLIPS) -> tuple[list[int], list[dict]]:

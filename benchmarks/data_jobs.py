@@ -9,6 +9,7 @@ from pathlib import Path
 from random import Random
 
 import av
+import daily_omni_shape
 from avhbench_shape import CLIPS, THINGS, avhbench_like_rows
 from model_jobs import read, write, write_scenes
 from processes import Contest, Measured, command, python, suite
@@ -18,7 +19,6 @@ from avconflict.harness.compute.store import SETTLED_SECONDS
 from avconflict.harness.model.checkpoints import BUILT_IN
 
 REPEATS = 15
-DAILY_OMNI_CLIPS, DAILY_OMNI_QUESTIONS = 684, 1197
 DATA = "--av-data=questions.json"
 
 
@@ -150,7 +150,7 @@ def _write_checkpoints(folder: Path, count: int) -> list[str]:
 
 def _write_choices(folder: Path, times: float) -> str:
     """With Daily-Omni's columns and numbers of clips, questions and slices. No two questions have the same words."""
-    random, clips = Random(0), round(DAILY_OMNI_CLIPS * times)
+    random, clips = Random(0), round(daily_omni_shape.CLIPS * times)
 
     def phrase(length: int) -> str:
         return " ".join(random.choices(THINGS, k=length))
@@ -165,7 +165,7 @@ def _write_choices(folder: Path, times: float) -> str:
             "video_duration": f"{30 + 30 * (number % clips % 2)}s",
             "video_category": f"Category {number % clips % 11}",
         }
-        for number in range(round(DAILY_OMNI_QUESTIONS * times))
+        for number in range(round(daily_omni_shape.QUESTIONS * times))
     ]
     write(folder / "questions.json", rows)
     for model in BUILT_IN:

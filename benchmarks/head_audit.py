@@ -70,4 +70,4 @@ if __name__ == "__main__":
             rows.append(
                 [mode, f"{whole:.0f}", f"{seconds:.1f}", f"{whole / seconds:.1f}x", f"{whole / same_kernels:.1f}x"]
             )
-    print(tabulate(rows, [f"{HEADS} heads, one question", "Naive seconds", "Ours", "Ratio", "On stock kernels"]))
+    print(tabulate(rows, [f"{HEADS} heads, one question", "Naive seconds", "Ours", "Ratio", "On stock layers"]))

@@ -118,10 +118,8 @@ def flops(shape: Shape) -> Counter[str]:
 def answer_a_or_b(folder: Path) -> None:
     """Among a whole vocabulary of random logits, half precision would often change which is best."""
     weights = load_file(folder / "model.safetensors")
-    head, (a, b) = (
-        weights["thinker.lm_head.weight"],
-        AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids(["A", "B"]),
-    )
+    head = weights["thinker.lm_head.weight"]
+    a, b = AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids(["A", "B"])
     weights["thinker.lm_head.weight"] = torch.zeros_like(head)
     weights["thinker.lm_head.weight"][[a, b]] = torch.stack([head[a], -head[a]])
     save_file(weights, folder / "amended", {"format": "pt"})

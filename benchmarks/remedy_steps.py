@@ -64,7 +64,7 @@ def peak_gigabytes() -> float:
 
 
 if __name__ == "__main__":
-    sides = {"plain loop": plain, "ours": ours, "ours, on stock kernels": partial(ours, stock_kernels=True)}
+    sides = {"plain loop": plain, "ours": ours, "ours, on stock layers": partial(ours, stock_kernels=True)}
     rows = []
     with scratch_clips(CLIPS) as (folder, _):
         write_omni_model(folder / "model")
