@@ -59,7 +59,7 @@ def test_tiles_equal_softmax_however_they_fall(group, key_heads, queries, earlie
     states = drawn(group * key_heads, key_heads, queries, queries + earlier, spread=3, copies=copies)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tiles, "TILE_ROWS", 12)
-        patch.setattr(tiles, "TILE_KEYS", 16)
+        patch.setattr(tiles, "TILE_ROW_BYTES", 64)
         patch.setattr(tiles, "scaled_dot_product_attention", None)
         found = tiles.tiled_attention(*states, None, causal=is_causal)
     expected = by_formula(*states, causal(queries, queries + earlier) | (not is_causal))

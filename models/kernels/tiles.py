@@ -19,7 +19,7 @@ from .linear import linear, onednn_dtypes
 FIRST_SCORE = -52
 # A weight that is this large is off by a millionth.
 LARGEST_TOTAL = math.exp(-14)
-TILE_ROWS, TILE_KEYS, MOST_CAUSAL_QUERIES = 896, 4096, 256
+TILE_ROWS, TILE_ROW_BYTES, MOST_CAUSAL_QUERIES = 896, 8192, 256
 # Below these, torch's fused kernel is as quick.
 FEWEST_ROWS, FEWEST_KEYS = 128, 512
 
@@ -83,11 +83,16 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, scale: float, bands: Sequ
 
 
 def _tiles(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each one's weighted values and total weights. They go back from the last key, so `visible` is within one."""
-    width = max(TILE_KEYS, 0 if visible is None else visible.shape[1])
+    """They go back from the last key, so that `visible` is within the first."""
+    width = max(TILE_ROW_BYTES // key.itemsize, 0 if visible is None else visible.shape[1])
     for stop in range(len(key), 0, -width):
-        start = max(0, stop - width)
-        weights = linear(query, key[start:stop], key.new_full((stop - start,), FIRST_SCORE), "sigmoid")
-        if visible is not None and stop == len(key):
-            weights[..., -visible.shape[1] :].mul_(visible[:, None])
-        yield linear(weights, value[start:stop].T), weights.sum(-1, keepdim=True)
+        keys = slice(max(0, stop - width), stop)
+        yield _tile(query, key[keys], value[keys], visible if stop == len(key) else None)
+
+
+def _tile(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The weighted values, and the total weights."""
+    weights = linear(query, key, key.new_full((len(key),), FIRST_SCORE), "sigmoid")
+    if visible is not None:
+        weights[..., -visible.shape[1] :].mul_(visible[:, None])
+    return linear(weights, value.T), weights.sum(-1, keepdim=True)
