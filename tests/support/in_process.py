@@ -1,14 +1,12 @@
 """As support/suite.py, but in this process, which saves a second of imports each time."""
 
 import io
-import json
 import sys
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
-from pathlib import Path
 from unittest import mock
 
 import pytest
-from support.suite import Finished
+from support.suite import Finished, suite_by
 
 from avconflict.cli import main
 
@@ -42,9 +40,4 @@ def run_pytest(folder, *arguments):
 
 
 def suite(folder, *options, name="conflict"):
-    results = Path(folder) / "results.json"
-    results.unlink(missing_ok=True)
-    own = [f"--rootdir={folder}", f"--av-json={results}", f"--av-cache={folder}/cache"]
-    finished = run_pytest(folder, "--pyargs", f"avconflict.suites.{name}", *own, *options)
-    finished.results = json.loads(results.read_text()) if results.exists() else None
-    return finished
+    return suite_by(run_pytest, folder, options, name)

@@ -1,16 +1,11 @@
 """Runs jobs, suites and commands in this process, since each new one would spend seconds on importing torch."""
 
-import json
-import sys
 from concurrent.futures import Future
-from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
-from io import StringIO
+from contextlib import contextmanager
 from unittest.mock import patch
 
-import pytest
-from support.suite import Finished
+from support.in_process import command, suite
 
-from avconflict import cli
 from avconflict.harness.compute import pool, replicas
 from avconflict.harness.compute.devices import Placement
 from avconflict.harness.data.prompting import Prompt
@@ -79,30 +74,11 @@ def started_here(model):
                 process.lost("the test is over")
 
 
-def _finished(folder, main):
-    with replicas_here(), chdir(folder), redirect_stdout(output := StringIO()), redirect_stderr(output):
-        return Finished(main(), output.getvalue())
-
-
+@replicas_here()
 def command_here(folder, *arguments):
-    def main():
-        with patch.object(sys, "argv", ["avconflict", *map(str, arguments)]), pytest.raises(SystemExit) as ended:
-            cli.main()
-        return ended.value.code
-
-    return _finished(folder, main)
+    return command(folder, *arguments)
 
 
+@replicas_here()
 def suite_here(folder, *options, name="conflict"):
-    """With `folder` as the rootdir, and the store and baselines inside it."""
-    results = folder / "results.json"
-    results.unlink(missing_ok=True)
-    own = [f"--rootdir={folder}", f"--av-json={results}", f"--av-cache={folder}/cache", "--capture=no"]
-    unused = [
-        f"-pno:{plugin}" for plugin in ("cacheprovider", "hypothesispytest", "faulthandler", "unraisableexception")
-    ]
-    finished = _finished(
-        folder, lambda: pytest.main(["--pyargs", f"avconflict.suites.{name}", *unused, *own, *options])
-    )
-    finished.results = json.loads(results.read_text()) if results.exists() else None
-    return finished
+    return suite(folder, "--capture=no", "--tb=auto", *options, name=name)

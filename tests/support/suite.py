@@ -10,16 +10,8 @@ from pathlib import Path
 from avconflict.harness.data.datasets import DEMO_FILE
 
 DEMO_VIDEOS = DEMO_FILE.parent / "videos"
-SUITE = [
-    "-m",
-    "pytest",
-    "--pyargs",
-    "avconflict.suites.conflict",
-    "-p",
-    "no:cacheprovider",
-    "-p",
-    "no:hypothesispytest",
-]
+PYTEST = ["-m", "pytest", "-pno:cacheprovider", "-pno:hypothesispytest"]
+SUITE = [*PYTEST, "--pyargs", "avconflict.suites.conflict"]
 
 
 @dataclass
@@ -42,13 +34,15 @@ def command(folder, *arguments, **env):
     return python(folder, "-m", "avconflict", *arguments, **env)
 
 
-def suite(folder, *options, name="conflict", **env):
+def suite_by(run_pytest, folder, options, name):
     """With `folder` as the rootdir, and the store and baselines inside it."""
     results = Path(folder) / "results.json"
     results.unlink(missing_ok=True)
     own = [f"--rootdir={folder}", f"--av-json={results}", f"--av-cache={folder}/cache"]
-    finished = python(
-        folder, *(word.replace("suites.conflict", f"suites.{name}") for word in SUITE), *own, *options, **env
-    )
+    finished = run_pytest(folder, "--pyargs", f"avconflict.suites.{name}", *own, *options)
     finished.results = json.loads(results.read_text()) if results.exists() else None
     return finished
+
+
+def suite(folder, *options, name="conflict", **env):
+    return suite_by(lambda folder, *arguments: python(folder, *PYTEST, *arguments, **env), folder, options, name)
