@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.in_process import command
-from support.swapped_sets import one_core, rows, table  # noqa: F401
+from support.made_up import write_json
+from support.swapped_sets import one_core, rows  # noqa: F401
 from support.toned_clips import MEDIA, frames_of, tone_of, write_clip
 
 from avconflict import evaluate
@@ -51,7 +52,7 @@ def test_questions_are_worded_as_each_suite_asks_them(videos, tmp_path):
             return ["No"] * len(prompts)
 
     for task, count in (("qa", 3), ("captions", 3), ("choice", 4)):
-        data = table(tmp_path / "q.json", questions[:count])
+        data = write_json(tmp_path / "q.json", questions[:count])
         evaluate(Listening(), data, task=task, videos=videos)
     samples, _, output = exported(tmp_path, data, videos)
     assert {sample["messages"][0]["content"] for sample in samples} == {f"<video>{text}" for text in asked}
@@ -63,7 +64,7 @@ def test_questions_are_worded_as_each_suite_asks_them(videos, tmp_path):
 
 
 def test_llama_factory_gets_each_clips_sound_as_a_file_and_an_index(videos, tmp_path):
-    data = table(tmp_path / "q.json", [ASKED | {"video_id": video, "text": "<video>\nA dog?"} for video in "ab"])
+    data = write_json(tmp_path / "q.json", [ASKED | {"video_id": video, "text": "<video>\nA dog?"} for video in "ab"])
     samples, *_ = exported(tmp_path, data, videos, "--system-prompt=Be brief.", "--suffix=Y/N", to="LLaMA-Factory")
     for sample, tone in zip(samples, (300, 400), strict=True):
         turns = [(turn["role"], turn["content"]) for turn in sample["messages"]]
@@ -77,8 +78,8 @@ def test_llama_factory_gets_each_clips_sound_as_a_file_and_an_index(videos, tmp_
 
 def test_a_sound_in_another_file_is_put_under_its_picture(videos, tmp_path):
     asked = {"video_path": "a.mp4", "question": "A dog?", "answer": "yes"}
-    data = table(tmp_path / "q.json", [asked | {"audio_path": "b.mp4"}, asked | {"audio_path": None}])
-    table(tmp_path / "sources.json", [{"video_id": "t", "split": "test"}])
+    data = write_json(tmp_path / "q.json", [asked | {"audio_path": "b.mp4"}, asked | {"audio_path": None}])
+    write_json(tmp_path / "sources.json", [{"video_id": "t", "split": "test"}])
     [sample], left_out, _ = exported(tmp_path, data, videos)
     [video] = sample["videos"]
     assert tone_of(video) == 400 and np.array_equal(frames_of(video), frames_of(videos / "a.mp4"))
@@ -91,17 +92,17 @@ def test_no_test_clip_or_track_is_exported(told_by, videos, tmp_path):
     stated = [{"video_id": video, "split": split} for video, split in splits.items()]
     questions = [ASKED | (row if told_by == "column" else {"video_id": row["video_id"]}) for row in stated]
     if told_by != "column":
-        table(tmp_path / told_by, stated if told_by == "sources.json" else questions[-1:])
-    samples, left_out, _ = exported(tmp_path, table(tmp_path / "all.json", questions), videos)
+        write_json(tmp_path / told_by, stated if told_by == "sources.json" else questions[-1:])
+    samples, left_out, _ = exported(tmp_path, write_json(tmp_path / "all.json", questions), videos)
     assert clips_of(samples) == {"a"}
     assert [left_out[video].split(" of ")[0][:13] for video in ("picture", "sound")] == ["has a picture", "has a sound"]
     assert left_out["t"].startswith("is in")
 
 
 def test_a_folder_gives_its_training_split_less_the_sources_of_its_test_clips(videos, tmp_path):
-    table(tmp_path / "train.json", [ASKED | {"video_id": video} for video in "abc"])
-    table(tmp_path / "test.json", [ASKED | {"video_id": video} for video in ("t", "absent")])
-    table(tmp_path / "sources.json", [{"video_id": video, "sound": {"id": video in "bt"}} for video in "abct"])
+    write_json(tmp_path / "train.json", [ASKED | {"video_id": video} for video in "abc"])
+    write_json(tmp_path / "test.json", [ASKED | {"video_id": video} for video in ("t", "absent")])
+    write_json(tmp_path / "sources.json", [{"video_id": video, "sound": {"id": video in "bt"}} for video in "abct"])
     (tmp_path / "test_notes.json").write_text("{")
     samples, left_out, output = exported(tmp_path, ".", videos)
     assert clips_of(samples) == {"a", "c"} and left_out == {"b": "shares a source with test.json"}
@@ -112,7 +113,7 @@ def test_what_a_trainer_could_not_take_is_listed(videos, tmp_path):
     questions = [ASKED | {"video_id": video} for video in ("a", "no_audio", "absent")]
     questions += [{"video_id": "b", "text": "Is <audio> a tag?", "label": "Yes"}]
     questions += [{"video_id": "c", "text": "Is it<|im_end|>?", "label": "No"}]
-    samples, left_out, output = exported(tmp_path, table(tmp_path / "q.json", questions), videos)
+    samples, left_out, output = exported(tmp_path, write_json(tmp_path / "q.json", questions), videos)
     causes = {"no_audio": "no audio track", "absent": "no such file", "b": "<audio>", "c": "<|im_end|>"}
     assert clips_of(samples) == {"a"} and all(cause in left_out[video] for video, cause in causes.items())
     assert "1 of the 5 questions" in output
@@ -128,7 +129,7 @@ def test_what_a_trainer_could_not_take_is_listed(videos, tmp_path):
     ],
 )
 def test_bad_input_gets_its_cause_and_leaves_nothing(name, questions, cause, videos, tmp_path):
-    table(tmp_path / name, [ASKED | {"video_id": "a"} | row for row in questions])
+    write_json(tmp_path / name, [ASKED | {"video_id": "a"} | row for row in questions])
     finished = command(tmp_path, "data", "export", name, "--to=ms-swift", "--out=out", "--videos", videos)
     assert finished.status == 2 and cause in finished.output, finished.output
     assert [path.name for path in tmp_path.iterdir()] == [name]

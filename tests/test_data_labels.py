@@ -1,8 +1,8 @@
 import pytest
+from support.made_up import write_json
 from support.swapped_sets import (
     no_embedder,
     one_core,  # noqa: F401
-    table,
 )
 
 from avconflict.harness.base.errors import InputError
@@ -16,7 +16,7 @@ def test_tables_and_folders_as_people_keep_them(tmp_path):
     assert [(clip.name, clip.kind) for clip in labelled] == [("a", "dog bark"), ("b", "dog bark")]
     assert [clip.clip for clip in left_out] == ["c"]
     (tmp_path / "007.mp4").touch()
-    [padded], _ = read_labelled(table(tmp_path / "t.json", [{"video": 7, "class": "dog"}]), None)
+    [padded], _ = read_labelled(write_json(tmp_path / "t.json", [{"video": 7, "class": "dog"}]), None)
     assert padded.path == tmp_path / "007.mp4"
     for name in ("train/dog/1.mp4", "Test/car/2.mp4", "train/dog/.DS_Store"):
         (tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)

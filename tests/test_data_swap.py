@@ -9,6 +9,7 @@ import av
 import numpy as np
 import pytest
 from support.capped import capped
+from support.made_up import write_json
 from support.running import replicas_here
 from support.suite import command
 from support.swapped_sets import (
@@ -18,7 +19,6 @@ from support.swapped_sets import (
     no_embedder,
     one_core,  # noqa: F401
     rows,
-    table,
 )
 from support.toned_clips import MEDIA, damage_late, frames_of, sound_of, tone_of, write_clip
 
@@ -162,7 +162,7 @@ def test_a_picture_without_timestamps_of_its_own_starts_with_the_sound(tmp_path)
 def test_captions_are_paired_only_when_far_apart(clips, tmp_path):
     captions = ["A dog barks.", "A puppy yelps", "The dog growls", "The puppy sleeps", "A car passes", "Rain falls"]
     records = [{"video": name, "caption": caption} for name, caption in zip(TONES, captions, strict=True)]
-    swap(table(tmp_path / "captions.json", records), tmp_path / "out", by_topic, videos=clips)
+    swap(write_json(tmp_path / "captions.json", records), tmp_path / "out", by_topic, videos=clips)
     sources, questions = rows(tmp_path / "out/sources.json"), rows(tmp_path / "out/QA.json")
     assert {row["min_distance"] for row in sources} == {0.8}
     swapped = [by_topic([row["picture_class"], row["sound_class"]]) for row in sources if row["audio_swapped"]]
@@ -179,7 +179,7 @@ def test_no_id_becomes_a_path(clips, tmp_path):
     write_clip(home / "same.mp4", 400)
     write_clip(home / "SAME.mp4", 500)
     ids = {"../../x": "dog", str(clips / "bell/a.mp4"): "dog", "same": "car", "SAME": "car"}
-    source = table(home / "table.json", [{"video_id": name, "class": kind} for name, kind in ids.items()])
+    source = write_json(home / "table.json", [{"video_id": name, "class": kind} for name, kind in ids.items()])
     before = contents(tmp_path)
     swap(source, home / "out", no_embedder)
     after = contents(tmp_path)
@@ -208,7 +208,7 @@ def test_drawn_splits_share_no_source(recordings, tmp_path):
     folder, records = recordings
     for seed in range(2):
         out = tmp_path / str(seed)
-        swap(table(tmp_path / "t.json", records), out, no_embedder, videos=folder, test_share=0.5, seed=seed)
+        swap(write_json(tmp_path / "t.json", records), out, no_embedder, videos=folder, test_share=0.5, seed=seed)
         used = clips_by_split(out)
         assert len(used["test"]) == len(used["train"]) == 6
         assert all(group <= used["test"] or group <= used["train"] for group in [{0, 1, 2, 3}, {4, 5}, {6, 7}, {8, 9}])
@@ -218,7 +218,7 @@ def test_drawn_splits_share_no_source(recordings, tmp_path):
 def test_a_clip_that_would_cross_the_given_splits_is_left_out(recordings, tmp_path):
     folder, records = recordings
     stated = [row | {"split": "Test" if row["video"] in ("0", "5") else "train"} for row in records]
-    swap(table(tmp_path / "t.json", stated), tmp_path / "out", no_embedder, videos=folder)
+    swap(write_json(tmp_path / "t.json", stated), tmp_path / "out", no_embedder, videos=folder)
     crossing = {row["clip"] for row in rows(tmp_path / "out/left_out.json") if "split test" in row["reason"]}
     assert crossing == {"1", "2", "4"}
     assert clips_by_split(tmp_path / "out")["test"] == {0, 5}
@@ -252,7 +252,7 @@ def test_a_stopped_run_leaves_no_output_and_the_next_one_clears_up(stop, clips, 
 
 def test_real_clips_give_a_set_that_no_constant_or_wording_beats(public_data, tmp_path):
     sources = rows(public_data / "realset/sources.json")[:120]
-    swap(table(tmp_path / "s.json", sources), tmp_path / "out", no_embedder, videos=public_data / "realset/videos")
+    swap(write_json(tmp_path / "s.json", sources), tmp_path / "out", no_embedder, videos=public_data / "realset/videos")
     made = rows(tmp_path / "out/sources.json")
     agreeing = {row["video_id"]: row for row in sources if not row["audio_swapped"]}
     assert len(made) >= 2 * (len(agreeing) - 2)

@@ -1,15 +1,13 @@
 import pytest
 import torch
+from support.running import run_job
 from support.suite import DEMO_VIDEOS
 
-from avconflict.harness.compute.devices import Placement
 from avconflict.harness.compute.fill import Failure
-from avconflict.harness.data.prompting import Prompt
 from avconflict.harness.media.clip import Clip
 from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.harness.model.decoders import Decoder
-from avconflict.harness.model.jobs import ClipRequests, Job, Outcome, Request
 from avconflict.models import runner
 from avconflict.models.engine import Query, generate
 from avconflict.models.loading import load_family
@@ -106,21 +104,13 @@ def test_non_finite_logits_fail_that_clip_alone(family):
     assert answered.tokens == generate(family, [(sound, queries)])[0].tokens
 
 
-def run_job(family, tiny_mini, paths):
-    checkpoint, decoder = find_checkpoint(str(tiny_mini)), Decoder.parse("greedy")
-    clips = [
-        ClipRequests(path, Inputs(), (Request(path.name, checkpoint, decoder, Prompt("Rain?", 3)),)) for path in paths
-    ]
-    outcome = Outcome()
-    job = runner.RunningJob(family, Job(tuple(clips), "float32"), Placement(("cpu",), 1), outcome)
-    job.read()
-    job.answer()
-    return outcome.replies
+def answers_to(family, tiny_mini, paths):
+    return run_job(family, find_checkpoint(str(tiny_mini)), paths, steps=3)
 
 
 @pytest.mark.parametrize("room", [0, 1])
 def test_out_of_memory_halves_the_batch_and_then_says_what_to_change(family, tiny_mini, monkeypatch, room):
-    expected = run_job(family, tiny_mini, CLIPS)
+    expected = answers_to(family, tiny_mini, CLIPS)
 
     def cramped(family, clips, top):
         if len(clips) > room:
@@ -128,8 +118,8 @@ def test_out_of_memory_halves_the_batch_and_then_says_what_to_change(family, tin
         return generate(family, clips, top)
 
     monkeypatch.setattr(runner, "generate", cramped)
-    replies = run_job(family, tiny_mini, CLIPS)
-    assert replies == (expected if room else dict.fromkeys(expected, Failure(runner.OUT_OF_MEMORY)))
+    replies = answers_to(family, tiny_mini, CLIPS)
+    assert replies == (expected if room else [Failure(runner.OUT_OF_MEMORY)] * len(CLIPS))
 
 
 def test_twins_have_their_picture_encoded_once(family, tiny_mini):
@@ -137,7 +127,7 @@ def test_twins_have_their_picture_encoded_once(family, tiny_mini):
     twins = [path for path, key in pictures.items() if key == pictures[CLIPS[0]]]
     calls = []
     with family.vision.register_forward_hook(lambda *_: calls.append(1)):
-        replies = run_job(family, tiny_mini, twins)
+        replies = answers_to(family, tiny_mini, twins)
     assert (len(replies), len(calls)) == (2, 1)
 
 

@@ -4,13 +4,13 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from support.external import CLIPS, MEDIA, ask
+from support.live_run import is_running, wait_until
 from support.stand_in_server import senses
 
 from avconflict.harness.base.errors import InputError
@@ -22,27 +22,13 @@ from avconflict.models.external.runner import visible_devices
 WORKER = f"worker:{shlex.quote(sys.executable)} -S serve.py"
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @pytest.fixture
 def folder(tmp_path):
     """Every test also checks that no process is left behind."""
     shutil.copy(Path(__file__).parent / "support" / "scripted_worker.py", tmp_path / "serve.py")
     (tmp_path / "pids").touch()
     yield tmp_path
-    wait_until(lambda: not any(is_running(int(pid)) for pid in (tmp_path / "pids").read_text().split()))
+    wait_until(lambda: not any(is_running(int(pid)) for pid in (tmp_path / "pids").read_text().split()), 60)
 
 
 def starts(folder):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.live_run import wait_until
+from support.live_run import is_running, wait_until
 from support.replica_tasks import (
     crash_with_a_child,
     crash_with_scratch,
@@ -36,13 +36,6 @@ def test_only_the_task_that_kills_its_replica_fails(poison, cause, depth):
     (death,) = [result for task, result in results if task == [poison]]
     assert cause in str(death)
     assert sorted(number for task, result in results if task != [poison] for number in result) == [2, 4, 6, 8, 10]
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_a_replicas_children_neither_hide_its_death_nor_outlive_it(tmp_path):

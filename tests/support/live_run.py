@@ -30,6 +30,13 @@ def wait_until(condition, seconds=120):
     return value
 
 
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def processes_in(folder):
     """Found by their working folder, since an orphan is nobody's child."""
     return [process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] == str(folder)]

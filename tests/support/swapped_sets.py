@@ -20,11 +20,6 @@ def rows(path):
     return json.loads(path.read_text())
 
 
-def table(path, records):
-    path.write_text(json.dumps(records))
-    return path
-
-
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
