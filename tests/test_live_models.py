@@ -3,7 +3,6 @@ import json
 import random
 import signal
 from contextlib import nullcontext
-from functools import cache
 
 import numpy as np
 import pytest
@@ -13,9 +12,7 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
 from support.live_run import stored_answers
-from support.tiny_gemma import write_deaf_gemma4, write_gemma4, write_gemma4_unified
-from support.tiny_omni import write_qwen3_omni, write_qwen25_omni
-from support.tiny_video_llava import write_video_llava
+from support.tiny_omni import write_qwen25_omni
 from support.toned_clips import write_clip
 
 from avconflict import InputError, evaluate
@@ -25,18 +22,13 @@ from avconflict.harness.model.kinds import LocalModel
 from avconflict.models import runner
 
 MODELS = {
-    "qwen2.5": (write_qwen25_omni, "Qwen2_5OmniThinker", "qwen2_5_omni_thinker", True),
-    "qwen3": (write_qwen3_omni, "Qwen3OmniMoeThinker", "qwen3_omni_moe_thinker", True),
-    "gemma": (write_gemma4, "Gemma4", "gemma4", True),
-    "gemma-deaf": (write_deaf_gemma4, "Gemma4", "gemma4", False),
-    "gemma-unified": (write_gemma4_unified, "Gemma4Unified", "gemma4_unified", True),
-    "llava": (write_video_llava, "VideoLlava", "video_llava", False),
+    "qwen2.5": ("Qwen2_5OmniThinker", "qwen2_5_omni_thinker", True),
+    "qwen3": ("Qwen3OmniMoeThinker", "qwen3_omni_moe_thinker", True),
+    "gemma": ("Gemma4", "gemma4", True),
+    "gemma-deaf": ("Gemma4", "gemma4", False),
+    "gemma-unified": ("Gemma4Unified", "gemma4_unified", True),
+    "llava": ("VideoLlava", "video_llava", False),
 }
-
-
-@pytest.fixture(scope="module")
-def folders(tmp_path_factory):
-    return cache(lambda name: MODELS[name][0](tmp_path_factory.mktemp(name)))
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +72,7 @@ def lora():
 
 def in_training(folders, name="qwen2.5", **options):
     torch.manual_seed(0)
-    model = getattr(transformers, MODELS[name][1] + "ForConditionalGeneration").from_pretrained(
+    model = getattr(transformers, MODELS[name][0] + "ForConditionalGeneration").from_pretrained(
         folders(name), **options
     )
     model.gradient_checkpointing_enable()
@@ -133,7 +125,7 @@ def test_a_live_peft_model_answers_as_if_saved_and_loaded_and_is_left_as_found(n
     for decoder in decoders:
         assert_same(answer(model, processor, decoder=decoder), expected[decoder])
     about = [answer.provenance[key] for key in ("family", "hears", "dtype", "device")]
-    assert about == [*MODELS[name][2:], "float32", "cpu"]
+    assert about == [*MODELS[name][1:], "float32", "cpu"]
     assert state(model, processor) == before
 
 

@@ -2,7 +2,6 @@ import json
 import tracemalloc
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
 from itertools import islice
 from types import SimpleNamespace
 
@@ -14,9 +13,6 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from support.running import replicas_here, run_job, suite_here
-from support.tiny_gemma import write_gemma4
-from support.tiny_omni import write_qwen3_omni, write_qwen25_omni
-from support.tiny_video_llava import write_video_llava
 from transformers.models.qwen2_vl.video_processing_qwen2_vl import smart_resize
 
 from avconflict.harness.base.errors import InputError
@@ -36,9 +32,7 @@ from avconflict.harness.model.intake import Capacity, intake_of, qwen_frame_coun
 from avconflict.harness.model.kinds import Model
 from avconflict.models import runner
 from avconflict.models.families import qwen2_5_omni
-from avconflict.models.loading import load_family
 
-WRITERS = {"qwen2.5": write_qwen25_omni, "qwen3": write_qwen3_omni, "gemma": write_gemma4, "llava": write_video_llava}
 TEN_MINUTES = CheckedClip("picture", "sound", [], [], 18_000, 1080, 1920, 600, 600)
 
 
@@ -60,13 +54,8 @@ def write_pan(path, frames, size=(64, 96), rate=10, sound_seconds=0, codec="libx
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    @cache
-    def made(name):
-        checkpoint = find_checkpoint(str(WRITERS[name](tmp_path_factory.mktemp(name))))
-        return load_family(checkpoint.base, "float32", ["cpu"]), checkpoint
-
-    return made
+def models(folders, families):
+    return lambda name: (families(name), find_checkpoint(str(folders(name))))
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +120,7 @@ def test_frames_are_not_held_at_full_size(perturb, large, monkeypatch):
     assert frames.shape == (16, 9, 16, 3) and peak < 6 * 720 * 1280 * 3
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", ["qwen2.5", "qwen3", "gemma", "llava"])
 def test_frames_shrunk_as_they_are_decoded_equal_the_stock_processors(name, models, large, monkeypatch):
     monkeypatch.setattr(qwen2_5_omni, "VALUES_AT_ONCE", 1)
     family, checkpoint = models(name)
