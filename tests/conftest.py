@@ -13,6 +13,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["no_proxy"] = "127.0.0.1"  # Where the stand-in servers are.
 os.environ["COLUMNS"] = "120"  # Tables are laid out for the terminal.
 # The models are tiny and the tests run side by side, where threads that spin for work only slow one another.
 os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}

@@ -115,8 +115,7 @@ class RefusingThem(StandIn):
 
 
 @pytest.mark.parametrize(("server", "p_yes"), [(WithLogProbabilities, 0.75), (RefusingThem, None), (StandIn, None)])
-def test_an_endpoint_answers_whether_or_not_it_gives_log_probabilities(server, p_yes, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+def test_an_endpoint_answers_whether_or_not_it_gives_log_probabilities(server, p_yes):
     with serving(server()) as running, replicas_here():
         items = avconflict.evaluate(f"openai:omni@{running.url}", limit=1).items.values()
     assert items and all((item.reading, item.p_yes) == ("Yes", pytest.approx(p_yes)) for item in items)

@@ -25,7 +25,7 @@ from avconflict.models.external.judge import run as run_judge
 
 @pytest.fixture(autouse=True)
 def environment(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("OPENAI_") or name.lower().endswith("_proxy")]:
+    for name in [name for name in os.environ if name.startswith("OPENAI_")]:
         monkeypatch.delenv(name)
     monkeypatch.delenv("AVCONFLICT_API_KEY", raising=False)
 
@@ -137,8 +137,7 @@ def test_a_frame_count_above_the_servers_limit_is_refused(group, most):
 @pytest.fixture(scope="module")
 def connected():
     """The second has an FFmpeg from before MP4 held float samples."""
-    with pytest.MonkeyPatch.context() as patch, serving() as new, serving(unreadable_codecs=("pcm_f32le",)) as old:
-        patch.setenv("no_proxy", "127.0.0.1")
+    with serving() as new, serving(unreadable_codecs=("pcm_f32le",)) as old:
         yield [(server, connect(server)) for server in (new, old)]
 
 

@@ -62,7 +62,6 @@ def test_a_model_gets_the_changed_clip_and_its_answers_are_stored_apart(kind, cl
         return np.array(json.loads(answer.text)), runner.work.cached > before
 
     monkeypatch.setattr(registry, "origin", lambda group, name: {})
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
     options = Options(cache=tmp_path / "cache")
     with serving(Measuring()) as server, closing(Runner(options)) as runner, runner:
         model = parse_model(SPECS[kind].format(url=server.url), serving=Serving(revision="1"))

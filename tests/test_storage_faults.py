@@ -158,7 +158,7 @@ def hub():
 
 def locate(folder, url, *sources, offline="0", first=""):
     settings = {"HF_HUB_OFFLINE": offline, "HF_HUB_ETAG_TIMEOUT": "1", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
-    settings |= {"HF_ENDPOINT": url, "HF_HOME": str(folder), "HF_HUB_CACHE": str(folder), "no_proxy": "127.0.0.1"}
+    settings |= {"HF_ENDPOINT": url, "HF_HOME": str(folder), "HF_HUB_CACHE": str(folder)}
     finished = python(folder, "-c", first + LOCATE, *sources, **settings)
     assert finished.status == 0, finished.output
     return finished.output

@@ -142,8 +142,7 @@ def ask(spec, folder, clip=CLIP):
         (ClipFiles(None, None), [[PROMPTS[0].before], ["Watch. \nRain?"]]),
     ],
 )
-def test_an_endpoint_gets_a_text_part_before_the_clip(clip, expected, tmp_path, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+def test_an_endpoint_gets_a_text_part_before_the_clip(clip, expected, tmp_path):
     with serving() as server:
         ask(f"openai:omni@{server.url}", tmp_path, clip)
     sent = [[part.get("text", part["type"]) for part in body["messages"][0]["content"]] for body in server.requests]
