@@ -1,10 +1,12 @@
 import json
 import os
+import time
 
 import av
 import numpy as np
 import pytest
 from support.external import CLIPS, MEDIA, ask
+from support.live_run import wait_until
 from support.stand_in_server import StandIn, serving
 from support.suite import command
 
@@ -38,19 +40,16 @@ def connect(server, **inputs):
     return Endpoint(parse_model(spec(server), serving=Serving()).external, Inputs(**inputs))
 
 
-def slowly(server):
-    """Trials stay quick."""
-
-    def text(taken, body):
-        server.seconds = 0.2 * (body["max_tokens"] > 1 and bool(taken.picks))
-        return StandIn.text(server, taken, body)
-
-    return text
+class Crowded(StandIn):
+    def work_on(self, body):
+        """A question, unlike a trial, waits for two more, and then long enough for a fourth to show."""
+        if body["messages"][-1]["content"][-1]["text"] in set("abcdefg"):
+            wait_until(lambda: self.most_at_once >= 3, 20)
+            time.sleep(0.2)
 
 
 def test_a_run_survives_overload_and_keeps_to_its_concurrency(tmp_path):
-    with serving(overloads=2) as server:
-        server.text = slowly(server)
+    with serving(Crowded(overloads=2)) as server:
         asked = ask(tmp_path, spec(server), *"abcdefg", inputs=Inputs("Be brief.", 4), concurrency=3)
     assert asked.texts == ["Yes bright=True loud=True frames=4 greedy=True"] * 7
     assert (server.overloads, server.most_at_once) == (0, 3)

@@ -170,6 +170,7 @@ def test_the_screen_is_the_slope_of_ablation(causal, text_only):
 
 @only_mini
 def test_a_random_ablation_moves_a_head_exactly_as_far(subject):
+    torch.manual_seed(0)
     family, activation, mean = subject.family, torch.randn(5, 32), torch.randn(32)
     real = heads.ablate(family, 2, mean, activation, slice(None)) - activation
     random = heads.ablate_at_random(family, 2, mean, 7, activation, slice(None)) - activation

@@ -5,7 +5,6 @@ import hashlib
 import io
 import json
 import threading
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -51,7 +50,6 @@ class StandIn:
     takes_sound_files: bool = True
     key: str | None = None
     overloads: int = 0
-    seconds: float = 0
     url: str = ""
     requests: list = field(default_factory=list)
     taken: list = field(default_factory=list)
@@ -71,7 +69,7 @@ class StandIn:
             self.requests.append(body)
             self.at_once += 1
             self.most_at_once = max(self.most_at_once, self.at_once)
-        time.sleep(self.seconds)
+        self.work_on(body)
         with self.lock:
             self.at_once -= 1
         if self.key and headers["Authorization"] != f"Bearer {self.key}":
@@ -97,6 +95,9 @@ class StandIn:
             return 200, events(*chunks, *[{"choices": [], "usage": usage}] * counts)
         message = {"role": "assistant", "content": text}
         return 200, {"choices": [{"index": 0, "message": message, "finish_reason": ending}], "usage": usage}
+
+    def work_on(self, body):
+        """While the request counts among those at once."""
 
     def text(self, taken, body):
         return f"Yes bright={taken.bright} loud={taken.loud} frames={len(taken.picks)} greedy={self.is_greedy(body)}"
