@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from videollama2_model import FULL, ORACLE, empty_model, flops, write_model
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.compute.devices import Placement
+from avconflict.harness.compute.devices import Placement, cuda_count
 from avconflict.harness.compute.replicas import stop_replicas
 from avconflict.harness.data.datasets import DEMO_FILE
 from avconflict.harness.data.prompting import Prompt
@@ -61,6 +61,10 @@ def assert_alike(half, exact):
     """Far closer to the same question's exact logits than another question's are."""
     distances = torch.cdist(half, exact)
     assert (3 * distances.diagonal() < distances.topk(2, largest=False).values[:, 1]).all(), distances
+
+
+def test_we_count_the_gpus_that_torch_does():
+    assert cuda_count() == GPUS
 
 
 @pytest.mark.parametrize(

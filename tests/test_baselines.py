@@ -210,7 +210,7 @@ def test_bad_input_leaves_no_earlier_verdict(passed, tmp_path, bad):
 
 
 @pytest.mark.parametrize("bad", [["absent.json"], ["out.json", "--baselines=absent"], ["out.json", "--tolerance=-1"]])
-def test_nor_does_a_report_that_stops(passed, tmp_path, bad):
+def test_a_report_that_stops_leaves_no_earlier_verdict(passed, tmp_path, bad):
     folder = shutil.copytree(passed, tmp_path / "project")
     assert command(folder, "report", *bad, "--html=report.html", "--markdown=summary.md").status == 2
     assert [name for name in OUTPUTS.values() if says_passed(folder / name)] == ["out.json"]

@@ -128,7 +128,7 @@ def test_a_sweep_runs_each_branch_once(model):
         return sum(rows)
 
     sweep = [str(decoder) for decoder in Decoder.sweep("avcd:alpha=0.5/1/4,beta=0/0.1,tau=0/0.6")]
-    assert len(sweep) == 12 and tokens_run(sweep) == tokens_run(["avcd:beta=0,tau=0"])
+    assert len(sweep) == 12 and tokens_run(sweep) == tokens_run(["avcd:beta=0,tau=0"]) > tokens_run(["greedy"])
 
 
 def test_noise_is_seeded_per_question(model):

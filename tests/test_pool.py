@@ -139,9 +139,3 @@ def test_a_device_that_is_not_there_is_refused(monkeypatch, given):
     monkeypatch.setattr(devices, "cuda_count", lambda: 2)
     with pytest.raises(InputError):
         place_replicas(given)
-
-
-def test_we_count_the_gpus_that_torch_does():
-    import torch
-
-    assert devices.cuda_count() == torch.cuda.device_count()

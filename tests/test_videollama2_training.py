@@ -41,8 +41,9 @@ def test_the_loss_falls(root, name):
 
 
 def test_both_projectors_are_trained_and_saved_in_the_makers_shapes(root):
-    before = shallow_tensors()
-    for name, trained in load_file(root / "actc" / CONNECTOR_FILE).items():
+    before, saved = shallow_tensors(), load_file(root / "actc" / CONNECTOR_FILE)
+    assert {name.partition(".")[0] for name in saved} == {"video", "audio"}
+    for name, trained in saved.items():
         start = before[name.replace("video.", "model.mm_projector.").replace("audio.", "model.mm_projector_a.")]
         assert trained.shape == start.shape
         assert not torch.equal(trained, start.float()), name
