@@ -8,7 +8,7 @@ import numpy as np
 MEDIA = Path(__file__).parents[1] / "data" / "media"
 
 
-def write_clip(path, tone, seconds=1, *, picture=None, codec="libx264", audio="aac", rate=48_000, quiet_for=0):
+def write_clip(path, tone, seconds=1, *, picture=None, codec="libx264", audio="aac", rate=48_000):
     path.parent.mkdir(parents=True, exist_ok=True)
     texture = np.random.default_rng(picture or tone).integers(0, 256, (32, 32, 3), np.uint8)
     with av.open(path, "w") as output:
@@ -18,7 +18,7 @@ def write_clip(path, tone, seconds=1, *, picture=None, codec="libx264", audio="a
             output.mux(video.encode(av.VideoFrame.from_ndarray(np.roll(texture, number, axis=1), "rgb24")))
         output.mux(video.encode())
         time = np.arange(round(rate * seconds)) / rate
-        wave = 0.3 * np.sin(2 * np.pi * tone * time) * (time >= quiet_for)
+        wave = 0.3 * np.sin(2 * np.pi * tone * time)
         frame = av.AudioFrame.from_ndarray(wave[None].astype(np.float32), "fltp", "mono")
         frame.sample_rate, frame.pts = rate, 0
         output.mux([*sound.encode(frame), *sound.encode()])
