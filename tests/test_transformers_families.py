@@ -200,7 +200,8 @@ def test_a_deaf_model_prefills_once_for_a_clip_whose_sound_alone_is_changed(fami
         return sum(rows)
 
     family = families("gemma-deaf")
-    assert prefilled(DEFAULTS, Inputs(mute=True)) == prefilled(DEFAULTS) == prefilled(DEFAULTS, Inputs(blank=True)) / 2
+    assert prefilled(DEFAULTS, Inputs(mute=True)) == prefilled(DEFAULTS) > 0
+    assert prefilled(DEFAULTS, Inputs(blank=True)) == 2 * prefilled(DEFAULTS)
 
 
 def stock_inputs_without(name, folder, part, path):
@@ -384,7 +385,7 @@ def test_clips_are_read_side_by_side(families):
     sense = senses_of(families("gemma"), CLIP)["video"]
     with ThreadPoolExecutor(4) as threads:
         batches = list(threads.map(lambda _: sense.read(), range(8)))
-    assert all(torch.equal(batch["input_ids"], batches[0]["input_ids"]) for batch in batches)
+    torch.testing.assert_close(list(map(dict, batches)), [dict(sense.read())] * 8, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("name", "tag"), [("qwen2.5", "<|im_end|>"), ("gemma", "<turn|>"), ("llava", "</s>")])

@@ -146,7 +146,7 @@ class Endpoint:
             self._ask_for_trust("to hear a video's sound")
             raise ModelUnusable(
                 f"the server does not hear a video's sound: {sign}. "
-                "To run it as a model that cannot hear, add --av-mute (in commands, --mute)"
+                "To run it as a model that cannot hear, add --av-mute"
             )
         return found or form
 
