@@ -5,19 +5,8 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
 
 from avconflict.harness.base.allocation import rare_collections
-
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
-settings.load_profile("seeded")
-
-os.environ["HF_HUB_OFFLINE"] = "1"
-os.environ["no_proxy"] = "127.0.0.1"  # Where the stand-in servers are.
-os.environ["COLUMNS"] = "120"  # Tables are laid out for the terminal.
-# The models are tiny and the tests run side by side, where threads that spin for work only slow one another.
-os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of processes compiles our source anew.
 
 # These start first, so that no worker is left alone with one at the end.
 SLOWEST = (
@@ -37,6 +26,20 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Given no path, pytest loads this file too, so a user's `--pyargs` run in a clone must get none of what follows.
+    if config.option.pyargs:
+        return
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+    settings.load_profile("seeded")
+
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    os.environ["no_proxy"] = "127.0.0.1"  # Where the stand-in servers are.
+    os.environ["COLUMNS"] = "120"  # Tables are laid out for the terminal.
+    # The models are tiny and the tests run side by side, where threads that spin for work only slow one another.
+    os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of processes compiles our source anew.
     # The other tests compare with exact values from a CPU, and the product would choose a GPU.
     if not config.getoption("gpus", False):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
