@@ -310,7 +310,7 @@ def test_decord_is_refused_where_it_miscounts():
 
 def test_an_absent_or_unknown_reader_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "decord", None)
-    with pytest.raises(InputError, match=r"pip install avconflict\[decord\]"):
+    with pytest.raises(InputError, match=r"pip install '\.\[decord\]'"):
         Clip(PLAIN, reader="decord").frames([0])
     with pytest.raises(InputError, match="pyav, decord"):
         Clip(PLAIN, reader="opencv")

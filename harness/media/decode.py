@@ -160,7 +160,7 @@ def each_frame_by_decord(path: Path, track: VideoTrack, indices: Iterable[int]) 
     try:
         import decord
     except ImportError as error:
-        raise InputError("The decord reader is not installed. Run: pip install avconflict[decord]") from error
+        raise InputError("The decord reader is not installed. Run in a clone: pip install '.[decord]'") from error
     # decord conceals damage, or hangs on it, so PyAV goes over the same frames first.
     checked = each_frame(path, track, indices)
     if track.hdr:  # decord cannot tone-map.
