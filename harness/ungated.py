@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .base.errors import InputError, NoResult, NotApplicable
 from .base.layout import wrapped
-from .base.text import escaped, portable
+from .base.text import counted, escaped, portable
 from .comparison.summary import for_a_terminal
 from .configuration import Configuration, Run
 from .data.datasets import Dataset
@@ -57,7 +57,8 @@ def hints(configuration: Configuration) -> Iterator[str]:
         if (count := checkpoints_left_out(model)) and Path(model.source) not in folders:
             base, folder = split_base(model.source)
             spec = ON.join(filter(None, [base, CHECKPOINTS + relpath(folder)]))
-            yield escaped(f"{model.name} is a run's final model. For it and its {count:,} checkpoints, give {spec}")
+            its = counted(count, "checkpoint")
+            yield escaped(f"{model.name} is a run's final model. For it and its {its}, give {spec}")
 
 
 def _task_for(dataset: Dataset) -> Task:

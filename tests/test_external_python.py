@@ -57,6 +57,7 @@ def test_the_documented_model_runs_the_suite_beside_a_deaf_one(folder):
     assert (folder / "baselines" / "demo" / "loudness.Loudness" / "greedy.json").exists()
     assert "deaf (cannot hear)" in done.output
     assert done.output.count("are not stored") == 1
+    assert "--av-revision (in commands, --revision)" in done.output
     assert str(folder) not in str(done.results)
 
 

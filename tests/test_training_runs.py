@@ -78,6 +78,9 @@ def test_a_final_model_in_the_root_is_still_that_model_and_a_prefix_gives_all(he
     assert found("run", "run/checkpoint-10") == [("run", None, None), ("checkpoint-10", "run", 10)]
     (hint,) = hints(Configuration(Options(model=("run",))))
     assert hint.endswith("its 2 checkpoints, give checkpoints:run")
+    save(here, "short", "short/checkpoint-5")
+    (hint,) = hints(Configuration(Options(model=("short",))))
+    assert hint.endswith("its 1 checkpoint, give checkpoints:short")
     (hint,) = hints(Configuration(Options(model=("mini+run",))))
     assert hint.endswith("give mini+checkpoints:run") and len(found("mini+checkpoints:run")) == 3
     assert not list(hints(Configuration(Options(model=("checkpoints:run",)))))

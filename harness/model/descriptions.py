@@ -88,7 +88,7 @@ class Description:
         if self.weights or self.model.serving.revision:
             return None
         unknown = "a server's weights cannot be seen" if self.model.kind == ENDPOINT else "it names no `weights`"
-        return f"{unknown}; to reuse them, state its version with --av-revision"
+        return f"{unknown}; to reuse them, state its version with --av-revision (in commands, --revision)"
 
 
 def weight_files(model: External, named: Sequence[str | os.PathLike[str]]) -> list[tuple[str, Path]]:
