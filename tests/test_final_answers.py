@@ -138,6 +138,7 @@ def test_a_users_reader_is_run_once_and_its_readings_are_stored(tmp_path):
     given = "--av-data=q.json", "--av-model=predictions:p.json", "--av-answer-reader=mine:read", "--av-missing-as-wrong"
     stored = suite(tmp_path, *given, "--av-update", "--av-exact")
     assert stored.status == 0 and "1 of 4 questions have no answer, and count as wrong" in stored.output
+    assert "1 of 3 answers are not read as yes or no" in stored.output and "results.json\n" in stored.output
     (scored,) = stored.results["runs"]
     assert scored["metrics"]["all"]["accuracy"]["value"] == 0.5 and scored["provenance"]["answer_reader"] == "mine:read"
     assert sorted(json.dumps(item.get("read_as")) for item in scored["items"].values()) == [

@@ -87,6 +87,7 @@ class Outputs:
                 appendices[name] += rows
             results = [result for section in report.sections for result in section.results]
             write_results(followed(self.json), results, work, appendices)
+            yield self.json
         if self.markdown:
             write_text(followed(self.markdown), markdown(report))
             yield self.markdown

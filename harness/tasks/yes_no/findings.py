@@ -83,7 +83,8 @@ def _form(result: Result) -> Iterator[str]:
     answered = [item for item in result.items.values() if item.answer is not None and not item.error]
     if unparsed := [item for item in answered if item.reading is None]:
         cut = sum(item.truncated for item in unparsed)
-        yield f"{len(unparsed):,} of {len(answered):,} answers do not begin with yes or no, and count as wrong" + (
+        fault = "are not read as" if result.provenance.get("answer_reader") else "do not begin with"
+        yield f"{len(unparsed):,} of {len(answered):,} answers {fault} yes or no, and count as wrong" + (
             f"; {cut:,} of them stopped at the token limit" if cut else ""
         )
     if 0 < (unknown := sum(item.p_yes is None for item in answered)) < len(answered):
