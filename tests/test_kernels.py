@@ -9,11 +9,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft import LoraConfig, inject_adapter_in_model
+from support.replica_tasks import memory_after_products
 from torch import nn
 from transformers import Qwen2Config
 from transformers.models.qwen2.modeling_qwen2 import Qwen2MLP, Qwen2RMSNorm
 
 from avconflict.harness.compute.devices import Placement
+from avconflict.harness.compute.replicas import Replica, stop_replicas
 from avconflict.models import attention
 from avconflict.models.attention import PREFIX, ClipAttention
 from avconflict.models.kernels import tiles
@@ -202,3 +204,13 @@ def test_a_cpus_readers_end_with_the_reading_so_that_their_workers_do():
         reader = threads.submit(threading.current_thread).result()
     reader.join(10)
     assert not reader.is_alive()
+
+
+@needs_onednn
+def test_a_replicas_memory_stops_growing_with_the_number_of_shapes():
+    replica = Replica(Placement(("cpu",), 1))
+    try:
+        start, early, late = replica.submit(memory_after_products, range(1000, 399, -1)).result()[::300]
+    finally:
+        stop_replicas([replica])
+    assert late - early < (early - start) / 2

@@ -33,6 +33,9 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 KEEP_FREED_MEMORY = {"MALLOC_TOP_PAD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 # That threshold is glibc's highest. This has torch ask for huge pages from 2 MB up, so larger tensors fault less often.
 HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
+# oneDNN and torch each keep the kernels for 1,024 shapes, and every batch has shapes of its own. A long clip's
+# attention cycles through about 100.
+FEWER_KERNELS = dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "256")
 # Not multiprocessing, which allows no children in a daemonic process such as a Dask worker.
 SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 # Clears up after a replica when told to. If we die instead, it first gives the replica a second to end its own
@@ -100,7 +103,7 @@ class Replica:
     def submit(self, function: Callable[[Sent, Placement], Returned], task: Sent) -> Future[Returned]:
         if not (self.process and self.process.alive):
             threads = dict.fromkeys(THREAD_VARIABLES, str(self._placement.threads))
-            self.process = _Process({**KEEP_FREED_MEMORY, **HUGE_PAGES, **self._environment, **threads})
+            self.process = _Process(KEEP_FREED_MEMORY | HUGE_PAGES | FEWER_KERNELS | {**self._environment, **threads})
         return self.process.call(function, task, self._placement)
 
 

@@ -4,6 +4,8 @@ import os
 import subprocess
 import time
 
+import psutil
+
 from avconflict.harness.compute.replicas import scratch_folder, time_limit
 
 
@@ -64,3 +66,15 @@ def crash_with_scratch(file, placement):
         with file.open("a") as folders:
             print(folder, file=folders)
         os._exit(3)
+
+
+def memory_after_products(row_counts, placement):
+    import torch
+
+    from avconflict.models.kernels.linear import linear
+
+    weight, sizes = torch.ones(224, 224), []
+    for rows in row_counts:
+        linear(weight.new_ones(rows, 224), weight)
+        sizes.append(psutil.Process().memory_info().rss)
+    return sizes
