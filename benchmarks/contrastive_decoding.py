@@ -20,6 +20,7 @@ from avconflict.models.tokens import Modality
 
 ALPHA, BETA, TAU = 0.5, 0.2, 0.6
 DECODER = f"avcd:alpha={ALPHA},beta={BETA}"
+KINDS = Modality.TEXT, Modality.VIDEO, Modality.AUDIO
 
 
 def explicit_attention(
@@ -53,8 +54,8 @@ def released_avcd(family: VideoLlama2, path: Path, prompt: Prompt) -> list[int]:
         scores, attention, spans = forward()
         if torch.distributions.Categorical(logits=scores).entropy() >= TAU:
             threshold = attention.quantile(0.5, dim=-1).mean()
-            dominant = max(Modality, key=lambda modality: attention[:, spans == modality].mean())
-            first, second = (spans == modality for modality in Modality if modality != dominant)
+            dominant = max(KINDS, key=lambda modality: attention[:, spans == modality].mean())
+            first, second = (spans == modality for modality in KINDS if modality != dominant)
             one, other, both = (forward(span=span, threshold=threshold)[0] for span in (first, second, first | second))
             combined = (2 + 2 * ALPHA) * scores + one + other - 2 * ALPHA * both
             scores = combined.where(scores >= scores.max() + math.log(BETA), -torch.inf)

@@ -52,10 +52,10 @@ def choice(folder: Path, times: float) -> Contest:
     return Contest(size, ours, naive, _our_accuracies(folder), _naive_accuracies(folder))
 
 
-def diff(folder: Path, times: int) -> Contest:
+def diff(folder: Path, times: float) -> Contest:
     size = _gated(folder, times)
     ours, naive = command(folder, "diff", "baselines", "results.json", status=1), _naive(folder, "score")
-    changes = re.findall(r"^== (\S+) .*\n\naccuracy on all: .*, (\S+) points", ours.output, re.MULTILINE)
+    changes = re.findall(r"Failed checks of (\S+):\n  accuracy on all: .*, (\S+) points", ours.output)
     theirs = {model: f"{100 * slices['all'][3]:+.1f}" for model, slices in read(folder / "naive.json").items()}
     return Contest(size, ours, naive, changes, [(model, theirs[model]) for model, _ in changes])
 
@@ -96,7 +96,7 @@ def data_swap(folder: Path, clips: int) -> Contest:
     def lengths(videos: Path) -> Counter[int]:
         return Counter(av.open(path).streams.video[0].frames for path in videos.iterdir())
 
-    write_seeded_clips(folder / "videos", [10] * clips)
+    write_seeded_clips(folder / "videos", [10] * clips, unrelated=True)
     classes = [["dog", "car", "rain", "bell"][number % 4] for number in range(clips)]
     rows = [{"video_id": f"{n:05}", "picture_class": own, "sound_class": own} for n, own in enumerate(classes)]
     write(folder / "sources.json", rows)
@@ -179,7 +179,7 @@ def _evaluated(folder: Path, names: Iterable[str]) -> Measured:
     return command(folder, "eval", *models, "--data=questions.json", "--cache=cache", "--json=results.json")
 
 
-def _gated(folder: Path, times: int) -> str:
+def _gated(folder: Path, times: float) -> str:
     size = _write_predictions(folder, times)
     suite(folder, "conflict", DATA, *_models("old"), "--av-update")
     suite(folder, "conflict", DATA, *_models("new"), status=1)

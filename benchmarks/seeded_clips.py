@@ -1,4 +1,4 @@
-"""Seeded clips that cost about as much to decode as filmed ones. No two have the same picture or sound."""
+"""Seeded clips that cost about as much to decode as filmed ones. From 10 s up, no two are the same."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -18,15 +18,20 @@ PIECE_SECONDS, RATE = 5, 30
 SAMPLE_RATE, AAC_FRAME = 44_100, 1024
 
 
-def write_seeded_clips(folder: Path, seconds: Sequence[int], size: tuple[int, int] = (854, 480)) -> None:
-    """Each is another pair of pieces, copied end to end for its length, so that thousands take seconds to make."""
+def write_seeded_clips(
+    folder: Path, seconds: Sequence[int], size: tuple[int, int] = (854, 480), *, unrelated: bool = False
+) -> None:
+    """Each is another pair of pieces, copied end to end for its length, so that thousands take seconds to make.
+
+    `data swap` parts clips that share a piece of sound. Each of the `unrelated` has one piece of its own.
+    """
     folder.mkdir(parents=True)
-    side = math.ceil(math.sqrt(len(seconds)))
+    side = len(seconds) if unrelated else math.ceil(math.sqrt(len(seconds)))
     with ThreadPoolExecutor(core_count()) as threads:
         pieces = list(threads.map(partial(_piece, *size), range(side)))
     for number, length in enumerate(seconds):
-        pair = [pieces[index] for index in divmod(number, side)]
-        _join(folder / f"{number:05}.mp4", islice(cycle(pair), length // PIECE_SECONDS))
+        own = [pieces[index] for index in ([number] if unrelated else divmod(number, side))]
+        _join(folder / f"{number:05}.mp4", islice(cycle(own), length // PIECE_SECONDS))
 
 
 def _piece(width: int, height: int, seed: int) -> bytes:

@@ -28,6 +28,15 @@ def test_predictions_are_scored_as_the_naive_script_scores_them(tmp_path):
     assert contest.our_result == contest.naive_result and len(contest.our_result) == 4
 
 
+def test_diff_gives_the_changes_that_the_naive_script_finds(tmp_path):
+    contest = data_jobs.diff(tmp_path, 0.2)
+    assert contest.our_result == contest.naive_result != []
+
+
+def test_swapping_keeps_every_clip_of_its_benchmark(tmp_path):
+    assert data_jobs.data_swap(tmp_path, 2).our_result == {300: 4}
+
+
 @pytest.mark.parametrize("shape", ["proportioned", "shallow"])
 def test_a_seeded_omni_has_the_shares_of_work_of_the_real_one(shape):
     real, own = flops(SHAPES["full"]), flops(SHAPES[shape])
