@@ -150,7 +150,7 @@ def test_videollama2_hears_a_lone_sound_whole_and_one_with_a_picture_in_windows(
 
 @pytest.mark.parametrize(("name", "form"), [("mini", "paired"), ("videollama2", "full")])
 @pytest.mark.parametrize("withheld", [Modality.VIDEO, Modality.AUDIO])
-def test_a_timed_variant_takes_a_withheld_sense_as_a_dropped_one(name, form, withheld, models, monkeypatch):
+def test_a_timed_variant_takes_a_withheld_sense_as_tokens_of_zeros(name, form, withheld, models, monkeypatch):
     family, fusion = models(name)[0], Fusion(form=form, steps=4)
     monkeypatch.setattr(family, "connector", family.copy_connector(family.connector, fusion).requires_grad_(False))
     family.connector.time_embedding.normal_()
@@ -158,7 +158,10 @@ def test_a_timed_variant_takes_a_withheld_sense_as_a_dropped_one(name, form, wit
     alone = features(family, SOUND_ONLY if withheld == Modality.VIDEO else PICTURE_ONLY, fusion)
     assert alone.keys() == both.keys() - {withheld.name.lower()}
     prefix = family.prefix({sense: both[sense] for sense in alone}, Inputs())
-    assert torch.equal(prefix.embeds, family.prefix(both, Inputs(), dropped=withheld).embeds)
+    assert not torch.equal(prefix.embeds, family.prefix(both, Inputs()).embeds)
+    project = family.connector.project
+    monkeypatch.setattr(family.connector, "project", lambda sense, values: project(sense, values) * (sense != withheld))
+    assert torch.equal(prefix.embeds, family.prefix(both, Inputs()).embeds)
     assert withheld not in prefix.modality
 
 
