@@ -75,8 +75,12 @@ def own_accelerator():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """The hub's too, or a test could pass only where a model has been downloaded."""
+    cache_home, downloads = (str(tmp_path_factory.mktemp(name)) for name in ("cache", "downloads"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr("huggingface_hub.constants.HF_HUB_CACHE", downloads)
+        patch.setenv("HF_HUB_CACHE", downloads)
+        patch.setenv("XDG_CACHE_HOME", cache_home)
         yield
 
 

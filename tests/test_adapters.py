@@ -26,7 +26,6 @@ from test_transformers_families import (  # noqa: F401
 )
 
 from avconflict.harness.base.errors import InputError
-from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.models.adapters import Adapters
 
 
@@ -160,15 +159,6 @@ def test_few_adapters_stay_in_memory_and_one_in_training_always_does(folders, un
     assert [weight() is not None for weight in weights] == [False] * 3 + [True] * 4
     assert torch.equal(our_logits(family, [uneven_clip], variant=first)[0], before)
     torch.testing.assert_close(family.adapters.state(tmp_path / "in training"), family.adapters.state(first))
-
-
-def test_few_connectors_stay_in_memory(tmp_path):
-    variant, connectors = find_checkpoint("mini-actc").variant, weakref.WeakSet()
-    family = load("mini")
-    for number in range(6):
-        family.use(shutil.copytree(variant, tmp_path / str(number)))
-        connectors.add(family.connector)
-    assert len(connectors) == 4
 
 
 def test_more_adapters_than_fit_are_each_loaded_once(folders, tmp_path, monkeypatch):

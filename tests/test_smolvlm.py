@@ -17,6 +17,8 @@ from avconflict.harness.model.checkpoints import find_checkpoint
 from avconflict.models.loading import load_family
 
 PUBLISHED = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+# Looked up at collection, since running tests see no downloads.
+PUBLISHED_WEIGHTS = try_to_load_from_cache(PUBLISHED, "model.safetensors")
 CLIP = sorted(DEMO_VIDEOS.iterdir())[0]
 QUESTION = "Is the dog visible in the video?"
 STEPS = 3
@@ -135,10 +137,9 @@ def test_patching_says_why_a_deaf_model_has_no_twins(folder, tmp_path):
         avconflict.evaluate(folder, task="patching", limit=2, cache=tmp_path)
 
 
+@pytest.mark.skipif(not isinstance(PUBLISHED_WEIGHTS, str), reason=f"{PUBLISHED} has not been downloaded")
 def test_the_published_weights_give_the_stock_models_logits():
-    if not isinstance(weights := try_to_load_from_cache(PUBLISHED, "model.safetensors"), str):
-        pytest.skip(f"{PUBLISHED} has not been downloaded")
-    folder = Path(weights).parent
+    folder = Path(PUBLISHED_WEIGHTS).parent
     family = load_family(find_checkpoint(str(folder)).base, "float32", ["cpu"])
     answer = answer_to(family, folder, ClipFiles.of(CLIP), frames=2)
     # Thirty layers of float32 sums in another order, on logits of up to 25.

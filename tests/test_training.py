@@ -1,9 +1,11 @@
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -112,6 +114,14 @@ def test_reloaded_variants_on_one_base_give_the_trained_logits_and_drop_nothing(
     assert torch.equal(logits(shared), untrained) and not torch.allclose(
         untrained, logits(trainers["amd"].subject.family)
     )
+
+
+def test_few_connectors_stay_in_memory(stage, trainers, tmp_path):
+    family, connectors = load_family(find_checkpoint(stage.model).base, "float32", ["cpu"]), weakref.WeakSet()
+    for number in range(6):
+        family.use(shutil.copytree(stage.out, tmp_path / str(number)))
+        connectors.add(family.connector)
+    assert len(connectors) == 4
 
 
 @torch.no_grad()
