@@ -102,14 +102,14 @@ def tiny_mini(tmp_path_factory):
 @pytest.fixture(scope="session")
 def folders(tmp_path_factory):
     """Of the seeded transformers models, by name. Leave them unchanged."""
-    from test_transformers_families import MODELS
+    from support.families import MODELS
 
     return cache(lambda name: MODELS[name][0](tmp_path_factory.mktemp(name)))
 
 
 @pytest.fixture(scope="module")
 def families(folders):
-    from test_transformers_families import load
+    from support.families import load
 
     return cache(lambda name: load(folders(name)))
 
@@ -117,6 +117,6 @@ def families(folders):
 @pytest.fixture(scope="session")
 def uneven_clip(tmp_path_factory):
     """Not square, and sampled at a rate that gives Qwen3-Omni fractional positions."""
-    from test_transformers_families import write_clip
+    from support.families import write_clip
 
     return write_clip(tmp_path_factory.mktemp("clips") / "uneven.mov", frames=19, rate=7, sound_seconds=2.3)

@@ -7,23 +7,11 @@ import weakref
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
+from support.families import QUESTIONS, assert_close, differ, edit_tensors, keys_of, load, our_logits, without
 from support.running import suite_here
+from support.stock import stock_inputs, stock_logits, stock_model
 from support.tiny_omni import makers_name, regrouped_name
 from support.tiny_video_llava import published_name
-from test_transformers_families import (  # noqa: F401
-    MODELS,
-    QUESTIONS,
-    assert_close,
-    differ,
-    edit_tensors,
-    keys_of,
-    load,
-    our_logits,
-    stock_inputs,
-    stock_logits,
-    stock_model,
-    without,
-)
 
 from avconflict.harness.base.errors import InputError
 from avconflict.models.adapters import Adapters

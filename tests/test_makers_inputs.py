@@ -6,22 +6,20 @@ from dataclasses import replace
 import pytest
 import torch
 import transformers
-from support.running import run_prompts, suite_here
-from test_long_clips import TEN_MINUTES
-from test_transformers_families import (
+from support.families import (
     QUESTIONS,
-    QWEN_SYSTEM,
     STEPS,
     assert_close,
     differ,
     keys_of,
     our_logits,
     senses_of,
-    stock_logits,
-    stock_model,
-    stock_sound,
+    step_logits,
     write_clip,
 )
+from support.running import run_prompts, suite_here
+from support.stock import QWEN_SYSTEM, stock_logits, stock_model, stock_sound
+from test_long_clips import TEN_MINUTES
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.functional import resize
 
@@ -89,7 +87,7 @@ def test_gemma_gets_the_sound_after_the_text(name, has_picture, folders, familie
         text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
         picture = {"videos": [frames], "video_metadata": [metadata]} if has_picture else {}
         inputs = processor(text=text, audio=[stock_sound(uneven_clip)], **picture, return_tensors="pt")
-        ours = torch.tensor([[logit for _, logit in sorted(step)] for step in answer.top])
+        ours = step_logits(answer.top)
         assert_close(ours, stock_logits(stock_model(name, folders(name)), inputs)[: len(ours)])
 
 

@@ -9,18 +9,10 @@ import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
+from support.families import QUESTIONS, assert_close, differ, load, our_logits
 from support.made_up import write_json
+from support.stock import stock_inputs, stock_logits, stock_model
 from test_adapters import write_adapter
-from test_transformers_families import (
-    QUESTIONS,
-    assert_close,
-    differ,
-    load,
-    our_logits,
-    stock_inputs,
-    stock_logits,
-    stock_model,
-)
 from transformers.utils import import_utils
 
 from avconflict.harness.base.errors import InputError

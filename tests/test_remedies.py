@@ -10,12 +10,13 @@ import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file
+from support.families import load
 from support.made_up import write_json
 from support.oracle import shallow_checkpoint
 from support.running import suite_here
+from support.stock import stock_inputs, stock_model
 from support.suite import DEMO_VIDEOS
 from support.training import losses, trained, write_questions
-from test_transformers_families import load, stock_inputs, stock_model
 from torch.nn.functional import cross_entropy, logsigmoid
 from transformers import AutoProcessor, AutoTokenizer
 

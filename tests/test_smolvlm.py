@@ -6,6 +6,7 @@ import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
 from peft import LoraConfig, get_peft_model
+from support.families import step_logits
 from support.running import replicas_here, run_job, run_prompts
 from support.suite import DEMO_VIDEOS
 from support.tiny_smolvlm import write_smolvlm
@@ -53,7 +54,7 @@ def stock_inputs(folder, path, question=QUESTION, before="", system=None, change
 
 
 def assert_equals_stock(answer, model, inputs, tolerance=1e-4):
-    ours = torch.tensor([[logit for _, logit in sorted(step)] for step in answer.top])
+    ours = step_logits(answer.top)
     options = {"max_new_tokens": len(ours), "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
     assert sum(answer.input_tokens.values()) == inputs["input_ids"].shape[1]
     torch.testing.assert_close(ours, torch.cat(model.generate(**inputs, **options).logits), atol=tolerance, rtol=0)

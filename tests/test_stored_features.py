@@ -8,11 +8,12 @@ import av
 import pytest
 import torch
 import transformers
+from support.families import CLIP, MODELS, edit_tensors, load, write_clip
 from support.oracle import shallow_checkpoint
 from support.running import replicas_here
+from support.stock import stock_model
 from support.tiny_smolvlm import write_smolvlm
 from test_adapters import write_adapter
-from test_transformers_families import CLIP, MODELS, edit_tensors, load, stock_model, write_clip
 
 import avconflict
 from avconflict.harness.base import registry

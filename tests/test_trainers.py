@@ -7,22 +7,12 @@ import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
+from support.families import QUESTIONS, assert_close, differ, edit_tensors, load, our_logits, without
 from support.made_up import write_json
 from support.running import suite_here
+from support.stock import stock_inputs, stock_logits, stock_model
 from support.tiny_omni import makers_name
 from test_adapters import stock_adapter_logits, write_adapter
-from test_transformers_families import (
-    QUESTIONS,
-    assert_close,
-    differ,
-    edit_tensors,
-    load,
-    our_logits,
-    stock_inputs,
-    stock_logits,
-    stock_model,
-    without,
-)
 from test_unread_weights import STATE, hollow
 
 from avconflict.harness.base.errors import InputError

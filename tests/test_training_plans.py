@@ -8,12 +8,13 @@ import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
+from support.families import load
 from support.made_up import write_json
+from support.stock import stock_model
 from support.suite import DEMO_VIDEOS
 from support.tiny_smolvlm import write_smolvlm
 from support.training import trained, write_questions
 from test_adapters import write_adapter
-from test_transformers_families import load, stock_model
 from transformers import SmolVLMForConditionalGeneration
 
 from avconflict.harness.base.errors import InputError

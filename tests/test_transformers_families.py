@@ -5,18 +5,32 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from itertools import groupby, product
 
-import av
-import numpy as np
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
+from support.families import (
+    CLIP,
+    DEAF,
+    DEFAULTS,
+    MODELS,
+    QUESTIONS,
+    STEPS,
+    assert_close,
+    differ,
+    edit_tensors,
+    features_of,
+    keys_of,
+    load,
+    our_logits,
+    prefix_of,
+    senses_of,
+    step_logits,
+    without,
+    write_clip,
+)
 from support.made_up import write_json
 from support.running import run_job, run_prompts, suite_here
-from support.suite import DEMO_VIDEOS
-from support.tiny_gemma import write_deaf_gemma4, write_gemma4, write_gemma4_unified
-from support.tiny_omni import write_qwen3_omni, write_qwen25_omni
-from support.tiny_video_llava import write_video_llava
+from support.stock import stock_inputs, stock_inputs_without, stock_logits, stock_model
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.compute.devices import Placement
@@ -33,127 +47,8 @@ from avconflict.models.attention import packed_attention
 from avconflict.models.engine import Query, generate
 from avconflict.models.kernels import windows
 from avconflict.models.kernels.linear import onednn_dtypes
-from avconflict.models.loading import load_family
 from avconflict.models.runner import RunningJob
 from avconflict.models.tokens import Modality
-
-MODELS = {
-    "qwen2.5": (write_qwen25_omni, "Qwen2_5OmniThinkerForConditionalGeneration"),
-    "qwen3": (write_qwen3_omni, "Qwen3OmniMoeThinkerForConditionalGeneration"),
-    "gemma": (write_gemma4, "Gemma4ForConditionalGeneration"),
-    "gemma-deaf": (write_deaf_gemma4, "Gemma4ForConditionalGeneration"),
-    "gemma-unified": (write_gemma4_unified, "Gemma4UnifiedForConditionalGeneration"),
-    "llava": (write_video_llava, "VideoLlavaForConditionalGeneration"),
-}
-DEAF = {"gemma-deaf", "llava"}
-QWEN_SYSTEM = (
-    "You are Qwen, a virtual human developed by the Qwen Team, Alibaba Group, capable of perceiving auditory and "
-    "visual inputs, as well as generating text and speech."
-)
-CLIP = sorted(DEMO_VIDEOS.iterdir())[0]
-QUESTIONS = ["Is the dog visible in the video?", "Rain?"]
-STEPS = 4
-DEFAULTS = Inputs()
-
-
-def write_clip(path, frames, rate, sound_seconds, size=(48, 64)):
-    random = np.random.default_rng(0)
-    with av.open(path, "w") as file:
-        picture = file.add_stream("libx264", rate=rate, height=size[0], width=size[1])
-        sound = file.add_stream("pcm_s16le", rate=16000, layout="mono")
-        for pixels in random.integers(0, 256, (frames, *size, 3), np.uint8):
-            file.mux(picture.encode(av.VideoFrame.from_ndarray(pixels)))
-        noise = random.integers(-9000, 9000, (1, int(16000 * sound_seconds)), np.int16)
-        samples = av.AudioFrame.from_ndarray(noise, layout="mono")
-        samples.rate = 16000
-        file.mux([*sound.encode(samples), *sound.encode(), *picture.encode()])
-    return path
-
-
-def load(folder, dtype="float32"):
-    return load_family(find_checkpoint(str(folder)).base, dtype, ["cpu"])
-
-
-def senses_of(family, path, inputs=DEFAULTS, variant=None):
-    return family.senses(Clip(path, mute=inputs.mute, blank=inputs.blank), inputs, variant)
-
-
-def keys_of(family, path, inputs=DEFAULTS, variant=None):
-    return tuple(sense.key for sense in senses_of(family, path, inputs, variant).values())
-
-
-@torch.inference_mode()
-def features_of(family, path, inputs=DEFAULTS, variant=None):
-    family.use(variant)
-    return {name: sense.encode(sense.read()) for name, sense in senses_of(family, path, inputs, variant).items()}
-
-
-@torch.inference_mode()
-def prefix_of(family, path, inputs=DEFAULTS, variant=None):
-    return family.prefix(features_of(family, path, inputs, variant), inputs)
-
-
-@torch.inference_mode()
-def our_logits(family, paths, questions=QUESTIONS[:1], inputs=DEFAULTS, variant=None):
-    """For each question of each clip, [steps, vocabulary]."""
-    queries = [Query(family.question_ids(question, inputs), STEPS) for question in questions]
-    answers = generate(family, [(prefix_of(family, path, inputs, variant), queries) for path in paths], top=10_000)
-    return [torch.tensor([[logit for _, logit in sorted(step)] for step in answer.top]) for answer in answers]
-
-
-def stock_model(name, folder):
-    return getattr(transformers, MODELS[name][1]).from_pretrained(folder)
-
-
-def stock_sound(path):
-    with av.open(path) as file:
-        resampler = av.AudioResampler("s16", "mono", 16000)
-        pieces = [piece for frame in [*file.decode(audio=0), None] for piece in resampler.resample(frame)]
-    return np.concatenate([piece.to_ndarray()[0] for piece in pieces]).astype(np.float32) / 32768
-
-
-def stock_inputs(name, folder, path, question, system=None, sound_path=None, before="", count=None):
-    """The processor opens the file and picks the frames. Its own sound loaders need FFmpeg's libraries."""
-
-    def qwens_picks(metadata, **_):
-        total = metadata.total_num_frames
-        return np.linspace(0, total - 1, count or int(total / metadata.fps) * 2).round().astype(int)
-
-    processor, picks = transformers.AutoProcessor.from_pretrained(folder), qwens_picks if "qwen" in name else None
-    frames, metadata = transformers.video_utils.load_video(str(path), backend="pyav", sample_indices_fn=picks)
-    sound = stock_sound(sound_path or path)
-    if name == "llava":
-        text = f"{system + ' ' if system else ''}USER: {before}<video>\n{question} ASSISTANT:"
-        return processor(text=text, videos=frames[np.linspace(0, len(frames) - 1, 8, dtype=int)], return_tensors="pt")
-
-    separate_sound = [{"type": "audio"}] if name in ("gemma", "gemma-unified") else []
-    messages = [{"role": "user", "content": [{"type": "video"}, *separate_sound, {"type": "text", "text": question}]}]
-    messages[0]["content"][:0] = [{"type": "text", "text": before}] * bool(before)
-    if system := system or (name == "qwen2.5" and QWEN_SYSTEM):
-        content = system if name.startswith("gemma") else [{"type": "text", "text": system}]
-        messages.insert(0, {"role": "system", "content": content})
-    text = processor.apply_chat_template(messages, add_generation_prompt=True)
-    if name.startswith("gemma"):
-        sounds = [sound] if separate_sound else None
-        return processor(text=text, videos=[frames], video_metadata=[metadata], audio=sounds, return_tensors="pt")
-
-    seconds = metadata.total_num_frames / metadata.fps
-    options = {"use_audio_in_video": True, "audio_from_video_indices": [0], "fps": len(frames) / seconds}
-    batch = processor(text=text, videos=[frames], audio=[sound], return_tensors="pt", **options)
-    return {**batch, "use_audio_in_video": True}
-
-
-def stock_logits(model, inputs):
-    options = {"max_new_tokens": STEPS, "do_sample": False, "eos_token_id": None}
-    return torch.cat(model.generate(**inputs, **options, output_logits=True, return_dict_in_generate=True).logits)
-
-
-def assert_close(ours, expected):
-    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
-
-
-def differ(first, second):
-    return (first[0] - second[0]).abs().max() > 1e-3
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -204,27 +99,9 @@ def test_a_deaf_model_prefills_once_for_a_clip_whose_sound_alone_is_changed(fami
     assert prefilled(DEFAULTS, Inputs(blank=True)) == 2 * prefilled(DEFAULTS)
 
 
-def stock_inputs_without(name, folder, part, path):
-    """With only the file's "video" or its "audio", or with None the text alone."""
-    processor = transformers.AutoProcessor.from_pretrained(folder)
-    if name == "llava":
-        return processor(text=f"USER: {QUESTIONS[0]} ASSISTANT:", return_tensors="pt")
-    messages = [{"role": "system", "content": [{"type": "text", "text": QWEN_SYSTEM}]}] * (name == "qwen2.5")
-    content = [{"type": part}] * bool(part) + [{"type": "text", "text": QUESTIONS[0]}]
-    text = processor.apply_chat_template([*messages, {"role": "user", "content": content}], add_generation_prompt=True)
-    media = {"audio": [stock_sound(path)]} if part == "audio" else {}
-    if part == "video":
-        frames, metadata = transformers.video_utils.load_video(str(path), backend="pyav")
-        seconds = len(frames) / metadata.fps
-        picks = np.linspace(0, len(frames) - 1, int(seconds) * 2).round().astype(int)
-        qwen = {"videos": [frames[picks]], "fps": len(picks) / seconds}
-        media = qwen if name.startswith("qwen") else {"videos": [frames], "video_metadata": [metadata]}
-    return processor(text=text, **media, return_tensors="pt")
-
-
 def job_answers(family, folder, clips):
     replies = run_job(family, find_checkpoint(str(folder)), clips, question=QUESTIONS[0], steps=STEPS, top=10_000)
-    return [(torch.tensor([[logit for _, logit in sorted(step)] for step in a.top]), a.input_tokens) for a in replies]
+    return [(step_logits(a.top), a.input_tokens) for a in replies]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -274,7 +151,7 @@ def test_a_picture_and_another_clips_sound_are_laid_out_from_features_alone(
     with torch.inference_mode():
         query = Query(family.question_ids(QUESTIONS[0], system), STEPS)
         (answer,) = generate(family, [(family.prefix(features, system), [query])], top=10_000)
-    assert_close(torch.tensor([[logit for _, logit in sorted(step)] for step in answer.top]), expected)
+    assert_close(step_logits(answer.top), expected)
 
     # The layout is remembered, and neither it nor the features bring inference mode into a backward pass.
     monkeypatch.setattr(type(family.processor), "__call__", None)
@@ -300,7 +177,7 @@ def test_text_before_the_clip_equals_the_stock_model_and_the_towers_run_once(
     for answer, (before, text) in zip(answers, layouts, strict=True):
         inputs = stock_inputs(name, folder, uneven_clip, text, before=before)
         assert sum(answer.input_tokens.values()) == inputs["input_ids"].shape[1]
-        ours = torch.tensor([[logit for _, logit in sorted(step)] for step in answer.top])
+        ours = step_logits(answer.top)
         assert_close(ours, stock_logits(model, inputs)[: len(ours)])
 
 
@@ -406,14 +283,6 @@ def test_a_thinker_saved_on_its_own_loads(name, folders, families, uneven_clip, 
     transformers.AutoProcessor.from_pretrained(folders(name)).save_pretrained(tmp_path)
     assert find_checkpoint(str(tmp_path)).base.family.endswith("_thinker")
     assert_close(our_logits(load(tmp_path), [uneven_clip]), our_logits(families(name), [uneven_clip]))
-
-
-def edit_tensors(path, edit):
-    save_file(edit(load_file(path)), path, {"format": "pt"})
-
-
-def without(part):
-    return lambda tensors: {name: tensor for name, tensor in tensors.items() if part not in name}
 
 
 @pytest.mark.parametrize("name", ["qwen2.5", "qwen3", "gemma", "llava"])

@@ -6,19 +6,10 @@ import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import save_file
+from support.families import CLIP, QUESTIONS, assert_close, differ, load, our_logits
+from support.stock import stock_inputs, stock_logits, stock_model
 from support.tiny_omni import makers_name, write_qwen25_omni
 from test_adapters import write_adapter
-from test_transformers_families import (
-    CLIP,
-    QUESTIONS,
-    assert_close,
-    differ,
-    load,
-    our_logits,
-    stock_inputs,
-    stock_logits,
-    stock_model,
-)
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.model.checkpoints import Checkpoint, find_checkpoint

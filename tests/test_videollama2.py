@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from support.families import step_logits
 from support.oracle import CLIPS, PLAIN, expected, load, oracle_checkpoint
 from support.running import command_here
 
@@ -54,10 +55,6 @@ def prefix_of(family, picture, sound, *, tight=False):
 def ask(family, prefix, questions, steps, decoder="greedy"):
     queries = [Query(family.question_ids(question, Inputs()), steps, Decoder.parse(decoder)) for question in questions]
     return generate(family, [(prefix, queries)], top=512)
-
-
-def logits_of(top):
-    return torch.tensor([[logit for _, logit in sorted(step)] for step in top])
 
 
 def gap(ours, theirs):
@@ -124,7 +121,7 @@ def test_greedy_tokens_and_their_logits(family, clip, tight, tolerance):
     answers = ask(family, prefix_of(family, clip, clip, tight=tight), [case["question"] for case in cases.values()], 8)
     for (name, case), answer in zip(cases.items(), answers, strict=True):
         assert (answer.tokens, answer.text) == (case["greedy_tokens"], case["greedy_text"])
-        assert gap(logits_of(answer.top), expected("plain_logits")[name]) <= tolerance
+        assert gap(step_logits(answer.top), expected("plain_logits")[name]) <= tolerance
 
 
 @each_clip
@@ -139,13 +136,13 @@ def test_tokens_under_the_repetition_penalty(family, clip):
 @pytest.mark.parametrize(("picture", "sound"), [("long", "short"), ("short", "long")])
 def test_swapped_inputs(family, picture, sound, tight, tolerance):
     (answer,) = ask(family, prefix_of(family, picture, sound, tight=tight), [VISIBLE], 1)
-    assert gap(logits_of(answer.top), expected("plain_logits")[f"{picture}_video_{sound}_audio"]) <= tolerance
+    assert gap(step_logits(answer.top), expected("plain_logits")[f"{picture}_video_{sound}_audio"]) <= tolerance
 
 
 def test_muting_changes_the_logits(family):
     muted = {"video": features(family, "long", "video"), "audio": features(family, "long", "audio", mute=True)}
     (answer,) = ask(family, family.prefix(muted, Inputs()), [VISIBLE], 1)
-    assert gap(logits_of(answer.top), expected("plain_logits")["long.visible"][:1]) > 0.5
+    assert gap(step_logits(answer.top), expected("plain_logits")["long.visible"][:1]) > 0.5
 
 
 def test_ask_gives_the_makers_answer(folder, tmp_path):
@@ -154,7 +151,7 @@ def test_ask_gives_the_makers_answer(folder, tmp_path):
     assert finished.status == 0, finished.output
     (row,) = json.loads(finished.output)
     assert row["tokens"] == PLAIN["cases"]["long.visible"]["greedy_tokens"]
-    assert gap(logits_of(row["top"]), expected("plain_logits")["long.visible"]) <= END_TO_END
+    assert gap(step_logits(row["top"]), expected("plain_logits")["long.visible"]) <= END_TO_END
 
 
 def test_one_frame_is_refused(family):
