@@ -7,7 +7,7 @@ else in a transformer works token by token, so the stock layers run on the packe
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
-from typing import Any, Self, cast
+from typing import Any, Protocol, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,12 +17,11 @@ from transformers import AttentionInterface
 from avconflict.harness.base.errors import InputError
 
 from .kernels.tiles import suits_tiles, tiled_attention
+from .segments import PREFIX, Segments, within
 from .transfer import to_device
 
 IMPLEMENTATION = "avconflict_packed"
-PREFIX = 0
 FLASH_HEAD_SIZE = 256
-SPARE_TOKENS = 256
 UNSUPPORTED = {"softcap": "soft-capped attention", "s_aux": "attention sinks", "position_bias": "attention biases"}
 
 
@@ -43,11 +42,22 @@ class Blocks:
         return visible | together.triu() if window else visible
 
 
-class ClipAttention:
-    """One clip's part of the row, and its keys and values from earlier steps.
+class Attending(Protocol):
+    """A stretch of the row that attends by itself."""
 
-    Its tokens form a tree of segments. The prefix is the root, and each other segment continues its parent.
-    """
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def is_question(self) -> Tensor: ...
+
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor: ...
+
+
+class ClipAttention:
+    """One clip's part of the row, and its keys and values from earlier steps."""
 
     def __init__(
         self,
@@ -60,11 +70,8 @@ class ClipAttention:
     ) -> None:
         """Each question continues the prefix, unless `parents` names an earlier one. They count from 1."""
         self._blocks, self._keeps_past, self._prefix_length = blocks, cache, prefix_length
-        self._past: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-        self._room: dict[nn.Module, list[Tensor]] = {}
-        self._lineages, self._ends = [[PREFIX]], [prefix_length]
-        self._segment = torch.full((prefix_length,), PREFIX)
-        self._place = torch.arange(prefix_length)
+        self.past: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+        self.segments = Segments(prefix_length)
         self.watched_layers = 0
         """In this many of the first layers, note where each new segment's last token attends."""
         self.last_layer: nn.Module | None = None
@@ -73,18 +80,9 @@ class ClipAttention:
         self._new_prefix = prefix_length
 
     def advance(self, steps: Sequence[tuple[int, int]]) -> None:
-        """Announces the next step's segments, each as its parent and its length. They become `new_segments`."""
-        self.new_segments = range(len(self._ends), len(self._ends) + len(steps))
-        owners: list[int] = []
-        places: list[int] = []
-        for segment, (parent, length) in zip(self.new_segments, steps, strict=True):
-            self._lineages.append([*self._lineages[parent], segment])
-            self._ends.append(self._ends[parent] + length)
-            owners += [segment] * length
-            places += range(self._ends[parent], self._ends[segment])
-        self._segment = torch.cat([self._segment, torch.tensor(owners, dtype=torch.long)])
-        self._place = torch.cat([self._place, torch.tensor(places, dtype=torch.long)])
-        self._new_prefix, self._new_questions = 0, len(owners)
+        """Announces the next step's segments, each as its parent and its length. That step is taken `Abreast`."""
+        self.segments.add(steps)
+        self._new_prefix, self._new_questions = 0, sum(length for _, length in steps)
         self._last_rows = [end - 1 for end in accumulate(length for _, length in steps)]
         self._row_indices: dict[torch.device, Tensor] = {}
         self._masks: dict[tuple[int | None, int, torch.device, torch.dtype], Tensor] = {}
@@ -93,9 +91,14 @@ class ClipAttention:
 
     def resume(self, earlier: "ClipAttention", start: int) -> Self:
         """Takes the first `start` tokens of the prefix from an earlier pass. Only the rest go in the row."""
-        self._past = {layer: (k[:, :, :start], v[:, :, :start]) for layer, (k, v) in earlier._past.items() if start}
+        self.past = {layer: (k[:, :, :start], v[:, :, :start]) for layer, (k, v) in earlier.past.items() if start}
         self._new_prefix = self._prefix_length - start
         return self
+
+    @property
+    def length(self) -> int:
+        """Tokens in all steps, this one included."""
+        return len(self.segments.places)
 
     @property
     def width(self) -> int:
@@ -110,19 +113,23 @@ class ClipAttention:
     def watched(self, segment: int) -> Tensor:
         """[heads, positions]: the attention from a new segment's last token, summed over the watched layers."""
         assert self._watched is not None
-        return self._watched[:, segment - self.new_segments.start, self._relatives([segment])[0]]
+        return self._watched[:, segment - self.segments.newest.start, self.segments.relatives(segment)]
 
     def attend(
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         """All are [copies, heads, tokens, head size]."""
-        if layer in self._past and self._keeps_past:
-            key, value = self._appended(layer, key, value)
-        elif layer in self._past:
-            old_key, old_value = (past.expand(len(key), -1, -1, -1) for past in self._past[layer])
+        if layer in self.past:
+            old_key, old_value = (past.expand(len(key), -1, -1, -1) for past in self.past[layer])
             key, value = torch.cat([old_key, key], dim=2), torch.cat([old_value, value], dim=2)
         if self._keeps_past:
-            self._past[layer] = key, value
+            self.past[layer] = key, value
+        return self.attend_to_all(layer, query, key, value, scale, window)
+
+    def attend_to_all(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        """With the keys and values of earlier steps too."""
         prefix, questions = query[:, :, : self._new_prefix], query[:, :, self._new_prefix :]
         output = self._attend_questions(questions, key, value, scale, window)
         if self._new_prefix and self.last_layer is not None and layer in self.last_layer.children():
@@ -134,16 +141,6 @@ class ClipAttention:
         if self.watched_layers and cast(int, layer.layer_idx) < self.watched_layers:
             return self._on_watched(output, self._last_attention(questions, key, scale, window))
         return output
-
-    def _appended(self, layer: nn.Module, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        """In place, so that a step does not copy the whole prefix."""
-        start = self._past[layer][0].shape[2]
-        stop = start + key.shape[2]
-        if layer not in self._room or self._room[layer][0].shape[2] < stop:
-            self._room[layer] = [pad(past, (0, 0, 0, key.shape[2] + SPARE_TOKENS)) for past in self._past[layer]]
-        keys, values = self._room[layer]
-        keys[:, :, start:stop], values[:, :, start:stop] = key, value
-        return keys[:, :, :stop], values[:, :, :stop]
 
     def _on_watched(self, output: Tensor, attention: Tensor) -> Tensor:
         self._watched = attention if self._watched is None else self._watched + attention.to(self._watched.device)
@@ -184,7 +181,7 @@ class ClipAttention:
         if self._blocks is None and not (window and window < length):
             return None
         if (window, device) not in self._prefix_masks:
-            visible = _within(self._place[:length, None] - self._place[:length], window)
+            visible = within(torch.arange(length)[:, None] - torch.arange(length), window)
             if self._blocks:
                 visible = self._blocks.widen(visible, window)
             self._prefix_masks[window, device] = to_device(visible, device)
@@ -196,33 +193,25 @@ class ClipAttention:
         if not window and suits_tiles(query, key, value):
             visible = self._question_mask(None, 1, key)[:, self._prefix_length :] == 0
             return tiled_attention(query, key, value, scale, causal=True, visible=visible)
-        # Heads that share keys become extra query rows: fused kernels take a mask or grouped heads, not both.
-        copies, heads, length, _ = query.shape
-        group = heads // key.shape[1]
-        rows = query.reshape(copies, key.shape[1], group * length, -1)
-        mask = self._question_mask(window, group, rows)
-        return scaled_dot_product_attention(rows, key, value, mask, scale=scale).reshape(copies, heads, length, -1)
+        mask = self._question_mask(window, query.shape[1] // key.shape[1], query)
+        return grouped_attention(query, key, value, mask, scale)
 
     def _question_mask(self, window: int | None, repeats: int, like: Tensor) -> Tensor:
-        """To add to the scores. From a mask of bools, each layer would make its own, and keep it for training."""
         if (key := (window, repeats, like.device, like.dtype)) not in self._masks:
-            new = slice(-self._new_questions, None)
-            related = self._relatives(self.new_segments)[self._segment[new] - self.new_segments.start]
-            visible = related & _within(self._place[new, None] - self._place, window)
-            hidden = to_device(~visible, like.device)
-            self._masks[key] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf).repeat(repeats, 1)
+            self._masks[key] = additive_mask(self.segments.visible(window), repeats, like)
         return self._masks[key]
 
-    def _relatives(self, segments: Sequence[int]) -> Tensor:
-        """[segments, tokens]: which tokens are in each segment or its ancestors."""
-        lineages = torch.zeros(len(segments), len(self._lineages), dtype=torch.bool)
-        for row, segment in enumerate(segments):
-            lineages[row, self._lineages[segment]] = True
-        return lineages[:, self._segment]
+
+def grouped_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
+    """Heads that share keys become extra query rows: fused kernels take a mask or grouped heads, not both."""
+    rows = query.reshape(len(query), key.shape[1], -1, query.shape[-1])
+    return scaled_dot_product_attention(rows, key, value, mask, scale=scale).reshape(*query.shape[:3], -1)
 
 
-def _within(distance: Tensor, window: int | None) -> Tensor:
-    return (distance >= 0) & (distance < window) if window else distance >= 0
+def additive_mask(visible: Tensor, repeats: int, like: Tensor) -> Tensor:
+    """For so many heads to a key. From a mask of bools, each layer would make its own, and keep it for training."""
+    hidden = to_device(~visible, like.device)
+    return like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf).tile(repeats, 1)
 
 
 def packed_attention(
@@ -232,7 +221,7 @@ def packed_attention(
     value: Tensor,
     attention_mask: Tensor | None,
     *,
-    clips: Sequence[ClipAttention],
+    clips: Sequence[Attending],
     scaling: float | None = None,
     sliding_window: int | None = None,
     **options: Any,

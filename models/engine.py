@@ -26,16 +26,13 @@ NOT_FINITE = Failure("the logits are not finite: the weights are damaged, or ove
 class _Stream:
     """One answer in the making."""
 
-    prefix: Tokens
     query: Query
     answer: Answer
+    clean: Pass
+    """The one that gives its next token."""
     failure: Failure | None = None
     answer_logits: list[list[float]] = field(default_factory=list)
     """At each step, those of Yes and No, or of the letters."""
-
-    @property
-    def clean(self) -> Pass:
-        return Pass(self.prefix, (*self.query.ids, *self.answer.tokens))
 
 
 def generate(family: Family, clips: Sequence[tuple[Tokens, Sequence[Query]]], top: int = 0) -> list[Answer | Failure]:
@@ -45,7 +42,7 @@ def generate(family: Family, clips: Sequence[tuple[Tokens, Sequence[Query]]], to
     passes = Passes(family, watch=watch)
     memory: dict[Any, Any] = {}
     # A watched pass must be the latest one on its prefix when it is read.
-    guessed = [] if watch else [Pass(s.prefix, (*s.query.ids, token)) for s in streams for token in s.query.guesses]
+    guessed = [] if watch else [s.clean.followed_by(token) for s in streams for token in s.query.guesses]
     ready = passes.run([*(stream.clean for stream in streams), *guessed])
     running = streams
     while running:
@@ -74,7 +71,7 @@ def _start(prefix: Tokens, query: Query) -> _Stream:
     counts = prefix.counts()
     counts["text"] += len(query.ids)
     tally = {"steps": 0, "gated": 0, "passes": 0} if query.decoder.is_tallied else {}
-    return _Stream(prefix, query, Answer("", input_tokens=counts, decoding=tally))
+    return _Stream(query, Answer("", input_tokens=counts, decoding=tally), Pass(prefix, tuple(query.ids)))
 
 
 def _best_tokens(
@@ -126,6 +123,7 @@ def _extend(family: Family, stream: _Stream, token: int) -> bool:
     answer.tokens.append(token)
     ended = token in family.end_tokens
     if not ended and len(answer.tokens) < stream.query.max_new_tokens:
+        stream.clean = stream.clean.followed_by(token)
         return not stream.failure
     answer.truncated = not ended
 

@@ -22,7 +22,7 @@ from avconflict.harness.media.perturbations import Inputs
 from avconflict.harness.model.confidence import answer_words, spellings
 
 from .adapters import Adapters
-from .attention import IMPLEMENTATION, Blocks, ClipAttention
+from .attention import IMPLEMENTATION, Attending, Blocks
 from .hooks import attending_by, only_at
 from .tokens import BOTH_SENSES, Modality, Tokens, join
 from .towers import LoadedTower, Tower
@@ -187,7 +187,7 @@ class Family(ABC):
         """Where attention within the prefix runs both ways."""
         return None
 
-    def hidden_states(self, tokens: Tokens, clips: Sequence[ClipAttention], rows: list[int] | None = None) -> Tensor:
+    def hidden_states(self, tokens: Tokens, clips: Sequence[Attending], rows: list[int] | None = None) -> Tensor:
         """[length, width] after the final norm, or only those rows, which spares the others the last layer's MLP."""
         last_mlp = only_at(self.layers[-1].get_submodule("mlp"), rows) if rows else nullcontext()
         with self.packed_attention(), last_mlp:

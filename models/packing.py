@@ -1,34 +1,40 @@
 """Lays clips and their questions out as one row."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-import torch
+from avconflict.harness.data.prompting import OPEN_TOKENS, YES_NO_TOKENS, Prompt
+from avconflict.harness.model.intake import cached_values
 
-from .attention import PREFIX, ClipAttention
+from .attention import ClipAttention
 from .family import Family
+from .segments import PREFIX
 from .tokens import Tokens, join
 
 # Enough rows to keep matrix products at full speed; more would only cost memory.
 TOKENS_PER_BATCH = {"cpu": 4608, "mps": 4096, "cuda": 20480}
 # Of the clips whose answers advance together, and whose keys and values are therefore all held.
 TOKENS_IN_FLIGHT = {"cpu": 10240, "mps": 10240, "cuda": 20480}
+BYTES_FOR_LONG_ANSWERS = {"cpu": 2**30, "mps": 2**30, "cuda": 2**32}
 
 Part = TypeVar("Part")
 
 
-def batched(
-    parts: Iterable[Part],
-    length: Callable[[Part], int],
-    device: torch.device,
-    limits: Mapping[str, int] = TOKENS_PER_BATCH,
-) -> Iterator[list[Part]]:
-    """As many neighbours as fit the device's limit, and always at least one."""
+def tokens_in_flight(family: Family, prompts: Iterable[Prompt]) -> int:
+    """A step costs little more for many clips than for one, so long answers hold as many as a budget allows."""
+    kind, values = family.device.type, cached_values(family.stack.config.to_dict())
+    is_long = any(prompt.max_new_tokens > (OPEN_TOKENS if prompt.options else YES_NO_TOKENS) for prompt in prompts)
+    allowed = BYTES_FOR_LONG_ANSWERS[kind] // (values * family.stack.dtype.itemsize) if is_long and values else 0
+    return max(TOKENS_IN_FLIGHT[kind], allowed)
+
+
+def batched(parts: Iterable[Part], length: Callable[[Part], int], limit: int) -> Iterator[list[Part]]:
+    """As many neighbours as fit, and always at least one."""
     batch: list[Part] = []
     total = 0
     for part in parts:
-        if batch and total + length(part) > limits[device.type]:
+        if batch and total + length(part) > limit:
             yield batch
             batch, total = [], 0
         batch.append(part)

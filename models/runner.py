@@ -30,7 +30,7 @@ from .family import Family
 from .intervention import intervening
 from .loaded_model import LoadedModel, View
 from .loading import load_family
-from .packing import TOKENS_IN_FLIGHT, Part, batched
+from .packing import Part, batched, tokens_in_flight
 from .threads import model_thread, readers
 from .tokens import Tokens
 
@@ -114,8 +114,9 @@ class RunningJob:
             variant, fitted = (checkpoint.variant, checkpoint.intervention) if checkpoint else (None, None)
             self._family.use(variant)  # Weights made in inference mode would fail a probe's backward pass.
             intervention = read_intervention(fitted).load() if fitted else None
+            limit = tokens_in_flight(self._family, (request.prompt for _, requests in asked for request in requests))
             with mode(), intervening(self._family, intervention):
-                for batch in batched(self._prompt(asked), _length, self._family.device, TOKENS_IN_FLIGHT):
+                for batch in batched(self._prompt(asked), _length, limit):
                     self._generate(batch)
         self._outcome.work.clips_encoded += len(self._model.encoded_clips)
 

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft import LoraConfig, inject_adapter_in_model
+from support.attending import by_formula, drawn
 from support.replica_tasks import memory_after_products
 from torch import nn
 from transformers import Qwen2Config
@@ -16,8 +17,6 @@ from transformers.models.qwen2.modeling_qwen2 import Qwen2MLP, Qwen2RMSNorm
 
 from avconflict.harness.compute.devices import Placement
 from avconflict.harness.compute.replicas import Replica, stop_replicas
-from avconflict.models import attention
-from avconflict.models.attention import PREFIX, ClipAttention
 from avconflict.models.kernels import tiles
 from avconflict.models.kernels.linear import OneDnnLinear, onednn_dtypes, use_onednn
 from avconflict.models.kernels.patches import PatchProjection, project_patches
@@ -27,19 +26,6 @@ from avconflict.models.threads import readers
 
 needs_onednn = pytest.mark.skipif(not onednn_dtypes(), reason="needs a processor with AVX2")
 seeded = settings(max_examples=25, derandomize=True, deadline=None)
-
-
-def drawn(heads, key_heads, queries, keys, size=16, spread=1.0, copies=1):
-    random = torch.Generator().manual_seed(queries + keys)
-    shapes = (heads, queries), (key_heads, keys), (key_heads, keys)
-    query, key, value = (torch.randn(copies, *shape, size, generator=random) for shape in shapes)
-    return query * spread, key, value
-
-
-def by_formula(query, key, value, visible):
-    key, value = (states.double().repeat_interleave(query.shape[1] // key.shape[1], 1) for states in (key, value))
-    scores = query.double() @ key.mT * query.shape[-1] ** -0.5
-    return scores.masked_fill(~visible, -torch.inf).softmax(-1) @ value
 
 
 def causal(queries, keys):
@@ -98,30 +84,6 @@ def test_a_damaged_key_spoils_the_output_of_tiles_too():
     query, key, value = drawn(1, 1, 600, 600)
     key[0, 0, 7] = torch.nan
     assert tiles.tiled_attention(query, key, value, None, causal=True)[0, 0, 7:].isnan().all()
-
-
-@pytest.mark.parametrize("spread", [2, 40])
-def test_a_long_prefix_its_questions_and_their_steps_attend_as_whole_sequences_do(monkeypatch, spread):
-    monkeypatch.setattr(attention, "SPARE_TOKENS", 3)
-    prefix, questions, steps, layer = 600, [30, 25, 1], 6, nn.Module()
-    parents, lengths = [PREFIX, PREFIX, PREFIX, 2], [prefix, *questions]
-    for _ in range(steps):
-        parents, lengths = [*parents, len(parents) - 2, len(parents) - 1], [*lengths, 1, 1]
-    owner = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))
-    sees = torch.eye(len(lengths), dtype=torch.bool)
-    for segment, parent in enumerate(parents):
-        sees[segment] |= sees[parent]
-    states = drawn(6, 2, len(owner), len(owner), spread=spread)
-
-    clip = ClipAttention(prefix, questions, cache=True, parents=parents[1:4])
-    found, start = [], 0
-    for step in range(steps + 1):
-        if step:
-            clip.advance([(parent, 1) for parent in parents[2 + 2 * step : 4 + 2 * step]])
-        found.append(clip.attend(layer, *(own[:, :, start : start + clip.width] for own in states), None, None))
-        start += clip.width
-    expected = by_formula(*states, sees[owner][:, owner] & causal(len(owner), len(owner)))
-    torch.testing.assert_close(torch.cat(found, dim=2).double(), expected, rtol=0, atol=1e-4)
 
 
 @seeded

@@ -10,9 +10,9 @@ from torch.nn.functional import cross_entropy
 
 from avconflict.harness.base.errors import InputError
 from avconflict.harness.media.perturbations import Inputs
-from avconflict.models.attention import PREFIX
 from avconflict.models.family import Family
 from avconflict.models.packing import pack
+from avconflict.models.segments import PREFIX
 from avconflict.models.tokens import Tokens
 
 from .examples import Exchange, Sample

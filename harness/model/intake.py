@@ -202,12 +202,22 @@ class Capacity:
 
     def _bytes(self, tokens: int) -> int:
         """A floor: the decoder's main weights unless quantized, the keys and values, and one layer's activations."""
-        size = {name: value for name, value in self._text.items() if isinstance(value, int)}.get
+        size = _sizes(self._text).get
         layers, width, experts = size("num_hidden_layers", 0), size("hidden_size", 0), size("num_experts", 0)
         inner = size("moe_intermediate_size" if experts else "intermediate_size", 0)
-        cached = 2 * size("num_key_value_heads", 0) * size("head_dim", width // size("num_attention_heads", 1))
         weights = 0 if self._is_quantized else layers * width * (3 * inner * max(experts, 1) + 2 * width)
-        return (weights + tokens * (layers * cached + 3 * inner + 3 * width)) * self._value_bytes
+        return (weights + tokens * (cached_values(self._text) + 3 * inner + 3 * width)) * self._value_bytes
+
+
+def cached_values(text: Config) -> int:
+    """How many numbers a token's keys and values are, in all layers of a language model. 0 if it does not say."""
+    size = _sizes(text).get
+    head = size("head_dim", size("hidden_size", 0) // size("num_attention_heads", 1))
+    return 2 * size("num_hidden_layers", 0) * size("num_key_value_heads", 0) * head
+
+
+def _sizes(text: Config) -> dict[str, int]:
+    return {name: value for name, value in text.items() if isinstance(value, int)}
 
 
 def _flags(text: str) -> str:

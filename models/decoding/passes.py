@@ -1,17 +1,22 @@
 """Forward passes for generation. Equal ones run once, whichever question or decoder asks for them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 
-from ..attention import PREFIX, ClipAttention
+from ..attention import Attending, ClipAttention
 from ..family import Family
-from ..packing import batched
+from ..packing import TOKENS_PER_BATCH, batched
+from ..segments import PREFIX
 from ..tokens import Modality, Tokens, join
 from ..transfer import to_device
+from .abreast import Abreast, Lanes, lanes_for
+
+HASHED_IDS = 64
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,13 @@ class Pass:
 
     prefix: Tokens
     ids: tuple[int, ...]
+
+    def __hash__(self) -> int:
+        """It is looked up many times a step, and a long answer has thousands of ids."""
+        return hash((self.prefix, len(self.ids), self.ids[:HASHED_IDS], self.ids[-HASHED_IDS:]))
+
+    def followed_by(self, token: int) -> "Pass":
+        return Pass(self.prefix, (*self.ids, token))
 
     def span(self, modality: Modality) -> Tensor:
         """Over all positions. Text is the question, on either side of the media, and not the system prompt."""
@@ -56,11 +68,19 @@ class _Masking(ClipAttention):
 
 @dataclass
 class _Row:
-    """One clip's share of a packed row, and where in it the logits are read."""
+    """A share of a packed row, and where in it the logits are read."""
 
     tokens: Tokens
-    attention: ClipAttention
+    attention: Attending
     reads: dict[Pass | MaskedPass, int]
+
+
+def _joined(rows: Sequence[_Row]) -> tuple[Tokens, dict[Pass | MaskedPass, int]]:
+    offsets = accumulate((len(row.tokens) for row in rows), initial=0)
+    reads = {
+        one: offset + index for row, offset in zip(rows, offsets, strict=False) for one, index in row.reads.items()
+    }
+    return join([row.tokens for row in rows]), reads
 
 
 class Passes:
@@ -70,21 +90,16 @@ class Passes:
         self._all_but_last = len(family.layers) - 1
         self._watched_layers = self._all_but_last if watch else 0
         self._attentions: dict[Tokens, ClipAttention] = {}
+        self._lanes: dict[ClipAttention, Lanes] = {}
         self._segments: dict[Pass, int] = {}
 
     def run(self, wanted: Iterable[Pass | MaskedPass]) -> dict[Pass | MaskedPass, Tensor]:
-        """A pass continues from the longest earlier one that it extends. A masked one must follow its clean one."""
+        """A pass continues from an earlier one that it extends. A masked one must follow its clean one."""
         logits: dict[Pass | MaskedPass, Tensor] = {}
-        for rows in batched(self._rows(list(dict.fromkeys(wanted))), lambda row: len(row.tokens), self._family.device):
-            reads: dict[Pass | MaskedPass, int] = {}
-            offset = 0
-            for row in rows:
-                reads |= {one: offset + index for one, index in row.reads.items()}
-                offset += len(row.tokens)
-            tokens, attentions = join([row.tokens for row in rows]), [row.attention for row in rows]
-            for attention in attentions:
-                attention.last_layer = self._family.layers[-1]
-            states = self._family.hidden_states(tokens, attentions, list(reads.values()))
+        limit = TOKENS_PER_BATCH[self._family.device.type]
+        for rows in batched(self._rows(list(dict.fromkeys(wanted))), lambda row: len(row.tokens), limit):
+            tokens, reads = _joined(rows)
+            states = self._family.hidden_states(tokens, [row.attention for row in rows], list(reads.values()))
             logits |= zip(reads, self._family.logits(states), strict=True)
         return logits
 
@@ -97,21 +112,39 @@ class Passes:
         for one in wanted:
             if isinstance(one, Pass):
                 by_prefix[one.prefix].append(one)
+        begun = {
+            self._attentions[p]: self._continue(p, by_prefix.pop(p)) for p in [*by_prefix] if p in self._attentions
+        }
+        yield from self._abreast(begun)
         yield from (self._continue(prefix, passes) for prefix, passes in by_prefix.items())
         yield from (self._mask(one) for one in wanted if isinstance(one, MaskedPass))
 
+    def _abreast(self, rows: Mapping[ClipAttention, _Row]) -> Iterator[_Row]:
+        for lanes in lanes_for(clip for clip in rows if clip not in self._lanes):
+            self._lanes |= dict.fromkeys(lanes.clips, lanes)
+        for lanes in dict.fromkeys(self._lanes[clip] for clip in rows):
+            clips = [clip for clip in lanes.clips if clip in rows]
+            tokens, reads = _joined([rows[clip] for clip in clips])
+            yield _Row(tokens, Abreast(lanes, clips), reads)
+
     def _continue(self, prefix: Tokens, passes: Sequence[Pass]) -> _Row:
         is_new = prefix not in self._attentions
+        first_segment = PREFIX + 1 if is_new else self._attentions[prefix].segments.newest.stop
         starts = []
-        for segment, one in enumerate(passes, 1 if is_new else self._attentions[prefix].new_segments.stop):
+        for segment, one in enumerate(passes, first_segment):
             starts.append(self._known_part(one))
             self._segments[one] = segment
+        for one, (_, known) in zip(passes, starts, strict=True):
+            # Each holds all its ids, so to keep every step's would take memory quadratic in an answer's length.
+            if self._segments.get(passed := Pass(prefix, one.ids[:known]), first_segment) < first_segment:
+                del self._segments[passed]
         parents = [parent for parent, _ in starts]
         lengths = [len(one.ids) - known for one, (_, known) in zip(passes, starts, strict=True)]
         if is_new:
             blocks = self._family.blocks(prefix)
             self._attentions[prefix] = ClipAttention(len(prefix), lengths, cache=True, blocks=blocks, parents=parents)
             self._attentions[prefix].watched_layers = self._watched_layers
+            self._attentions[prefix].last_layer = self._family.layers[-1]
         else:
             self._attentions[prefix].advance(list(zip(parents, lengths, strict=True)))
 
@@ -140,7 +173,7 @@ class Passes:
         attention = _Masking(len(prefix), [len(ids)], cache=False, blocks=self._family.blocks(prefix))
         attention.resume(self._attentions[prefix], start)
         attention.maskable, attention.threshold = maskable, masked.threshold
-        attention.watched_layers = self._all_but_last
+        attention.watched_layers, attention.last_layer = self._all_but_last, self._family.layers[-1]
         text = self._family.text(ids, range(prefix.next_position, prefix.next_position + len(ids)))
         tokens = join([prefix[start:], text])
         return _Row(tokens, attention, {masked: len(tokens) - 1})

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..attention import ClipAttention
 from ..family import Family
 from ..hooks import Site, hooked
-from ..packing import batched, pack
+from ..packing import TOKENS_PER_BATCH, batched, pack
 from ..tokens import Tokens, join
 
 Change = Callable[[Tensor, slice], Tensor]
@@ -64,9 +64,8 @@ class Trace:
         """The logits under each edit in turn. Neighbours that start at one layer run side by side in one row."""
         for (first, text_only), group in groupby(edits, lambda edit: (edit.first_layer, edit.text_only)):
             rows = slice(len(self.prefix) if text_only else 0, len(self.tokens))
-            for batch in batched(
-                group, lambda edit: len(self.tokens) - edit.text_only * len(self.prefix), self.family.device
-            ):
+            limit = TOKENS_PER_BATCH[self.family.device.type]
+            for batch in batched(group, lambda edit: len(self.tokens) - edit.text_only * len(self.prefix), limit):
                 yield from self._replay(batch, _resumable(self.family, first), rows)
 
     def _replay(self, edits: Sequence[Edit], first: int, rows: slice) -> Sequence[Tensor]:
