@@ -3,7 +3,8 @@
 import errno
 import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -83,6 +84,31 @@ def test_writers_side_by_side_stay_within_the_cap(tmp_path):
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda key: features.put(MAKER, str(key), CONTENT), range(200)))
     assert sum(features.get(MAKER, str(key)) == CONTENT for key in range(200)) == len(files(tmp_path)) == 20
+
+
+def test_an_entry_that_is_finished_while_another_writer_lists_the_files_is_counted(tmp_path, monkeypatch):
+    features, reserve, lstat = FeaturesFolder(str(tmp_path), ENTRY), FeaturesFolder._reserve, Path.lstat
+    reserved, listed = threading.Event(), threading.Event()
+
+    def reserve_and_pause(*arguments):
+        has_room = reserve(*arguments)
+        reserved.set()
+        assert listed.wait(30)
+        return has_room
+
+    def lstat_once_the_first_is_done(path):
+        if path.suffix == ".tmp":
+            listed.set()
+            wait([first], 0.2)
+        return lstat(path)
+
+    monkeypatch.setattr(FeaturesFolder, "_reserve", reserve_and_pause)
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(features.put, MAKER, "a", CONTENT)
+        assert reserved.wait(30)
+        monkeypatch.setattr(Path, "lstat", lstat_once_the_first_is_done)
+        features.put(MAKER, "b", CONTENT)
+    assert size(tmp_path) == ENTRY and features.get(MAKER, "a") == CONTENT
 
 
 def test_half_of_a_small_disk_stays_free(tmp_path, monkeypatch):

@@ -80,7 +80,8 @@ class FeaturesFolder:
                 if self._reserve(scratch, len(header) + len(content)):
                     with scratch.open("rb+") as file:  # Not synced: what a crash tears fails its checksum.
                         file.writelines((header, content))
-                    scratch.replace(path)
+                    with self._tally():  # A listing in progress could miss it under both names.
+                        scratch.replace(path)
             except OSError as error:
                 scratch.unlink(missing_ok=True)
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
