@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from avconflict.harness.base.allocation import rare_collections
+from avconflict.harness.compute.replicas import HUGE_PAGES, KEEP_FREED_MEMORY
 
 # These start first, so that no worker is left alone with one at the end.
 SLOWEST = (
@@ -39,6 +40,7 @@ def pytest_configure(config):
     os.environ["COLUMNS"] = "120"  # Tables are laid out for the terminal.
     # The models are tiny and the tests run side by side, where threads that spin for work only slow one another.
     os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
+    os.environ |= KEEP_FREED_MEMORY | HUGE_PAGES  # xdist's workers run models, as replicas do.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of processes compiles our source anew.
     # The other tests compare with exact values from a CPU, and the product would choose a GPU.
     if not config.getoption("gpus", False):
@@ -56,6 +58,13 @@ def pytest_collection():
 def pytest_collection_modifyitems(items):
     places = {f"test_{name}": place for place, name in enumerate(SLOWEST)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def usual_allocator_for_children():
+    """glibc read these as this process started. Their padding would count against a child's memory limit."""
+    for name in KEEP_FREED_MEMORY:
+        os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,5 +1,6 @@
 """The suite, baselines and `diff` as a user meets them, on answers that need no model."""
 
+import gc
 import json
 import re
 import shutil
@@ -39,6 +40,11 @@ def test_unchanged_answers_pass_and_rewrite_the_same_bytes(project):
     assert suite(project, *OPTIONS, "--av-exact").status == 0
     assert suite(project, *OPTIONS, "--av-update").status == 0
     assert (project / BASELINE).read_bytes() == before
+
+
+def test_what_the_calling_process_froze_stays_frozen(project):
+    gc.freeze()
+    assert suite(project, *OPTIONS).status == 0 and gc.get_freeze_count() > 0
 
 
 def test_one_changed_answer_changes_one_question_line(project):

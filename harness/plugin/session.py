@@ -110,8 +110,9 @@ class Session:
             channel.serve(self._driver, *self._meeting)
         config.pluginmanager.register(Reporter(self._driver, outputs))
         # This moves the results straight to the oldest generation. On the way there, they would be walked three times.
-        gc.freeze()
-        gc.unfreeze()
+        if not gc.get_freeze_count():  # What the user froze must stay so.
+            gc.freeze()
+            gc.unfreeze()
 
     def close(self) -> None:
         if self._driver:
