@@ -10,6 +10,8 @@ from support.in_process import command, run_pytest, suite
 from support.made_up import OTHER, question_rows, write_json, write_predictions
 from support.suite import python
 
+from avconflict.harness.base.allocation import move_to_oldest_generation, rare_collections
+
 ROWS = question_rows(60)
 OPTIONS = ["--av-data=set.json", "--av-model=ckpt=predictions:answers.json"]
 BASELINE = "baselines/set/ckpt/greedy.json"
@@ -45,6 +47,14 @@ def test_unchanged_answers_pass_and_rewrite_the_same_bytes(project):
 def test_what_the_calling_process_froze_stays_frozen(project):
     gc.freeze()
     assert suite(project, *OPTIONS).status == 0 and gc.get_freeze_count() > 0
+
+
+def test_objects_are_aged_beside_those_that_python_3_12_freezes_by_itself(monkeypatch):
+    monkeypatch.setattr(gc, "get_freeze_count", lambda: 375)
+    with rare_collections():
+        young = []
+        move_to_oldest_generation()
+        assert not any(own is young for own in gc.get_objects(0))
 
 
 def test_one_changed_answer_changes_one_question_line(project):

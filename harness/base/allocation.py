@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 OBJECTS_PER_COLLECTION = 1_000_000
+# Python 3.12 freezes a few hundred objects by itself. A program that freezes its heap has thousands.
+MOST_FROZEN_BY_PYTHON = 1000
 
 
 @contextmanager
@@ -15,3 +17,10 @@ def rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
+
+
+def move_to_oldest_generation() -> None:
+    """On the way there, live objects would be walked three times. Not if it would thaw what the user froze."""
+    if gc.get_freeze_count() <= MOST_FROZEN_BY_PYTHON:
+        gc.freeze()
+        gc.unfreeze()

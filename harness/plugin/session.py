@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 from pydantic import BaseModel
 
-from ..base.allocation import rare_collections
+from ..base.allocation import move_to_oldest_generation, rare_collections
 from ..base.errors import InputError
 from ..base.options import DECLARED, Options, read_options
 from ..base.text import escaped_lines
@@ -109,10 +109,7 @@ class Session:
         if self._meeting:
             channel.serve(self._driver, *self._meeting)
         config.pluginmanager.register(Reporter(self._driver, outputs))
-        # This moves the results straight to the oldest generation. On the way there, they would be walked three times.
-        if not gc.get_freeze_count():  # What the user froze must stay so.
-            gc.freeze()
-            gc.unfreeze()
+        move_to_oldest_generation()
 
     def close(self) -> None:
         if self._driver:
